@@ -1,0 +1,1 @@
+//! Ranks, key-value exchange and local process launch for Farside.

@@ -1,0 +1,1 @@
+//! The job, its memory and the route to each peer in Farside.

@@ -1,0 +1,1 @@
+//! Farside's launcher and compiler wrappers.

@@ -1,0 +1,1 @@
+//! Shared memory, UCX and libfabric transports for Farside.
