@@ -1,1 +1,4 @@
 //! Shared memory, UCX and libfabric transports for Farside.
+
+pub mod fabric;
+pub mod library;
