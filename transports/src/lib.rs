@@ -2,4 +2,7 @@
 
 pub mod fabric;
 pub mod library;
+pub mod mailbox;
 pub mod shm;
+pub mod strict;
+pub mod ucx;
