@@ -1,0 +1,87 @@
+//! Shares the allowed CPUs among PEs.
+//!
+//! The machine is a tree of NUMA nodes, cores and hardware threads. At each level, fewer PEs than
+//! parts get whole parts, and more PEs than parts are dealt to the parts by their size. So a PE
+//! spans nodes only if it has them whole, cores are split only when they run out, and neighbouring
+//! PEs are close in the machine.
+
+use rustix::thread::CpuSet;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// A hardware thread: its NUMA node, the first thread of its core, and its own number.
+type Place = [usize; 3];
+
+/// The CPUs that this thread may run on.
+pub fn allowed() -> std::io::Result<Vec<usize>> {
+    let set = rustix::thread::sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+}
+
+/// Each PE's share of `cpus`. `system` is `/sys/devices/system`.
+pub fn plan(system: &Path, cpus: &[usize], pes: usize) -> Vec<Vec<usize>> {
+    let mut shares = Vec::with_capacity(pes);
+    share(&places(system, cpus), 0, pes, &mut shares);
+    shares
+}
+
+/// Locates `cpus`, in sorted order. Where the kernel does not tell, each is a core on node 0.
+fn places(system: &Path, cpus: &[usize]) -> Vec<Place> {
+    let list =
+        |file: String| parse(&std::fs::read_to_string(system.join(file)).unwrap_or_default());
+    let mut nodes = BTreeMap::new();
+    for node in list("node/online".into()) {
+        nodes.extend(list(format!("node/node{node}/cpulist")).into_iter().map(|cpu| (cpu, node)));
+    }
+    let place = |&cpu: &usize| {
+        let siblings = list(format!("cpu/cpu{cpu}/topology/thread_siblings_list"));
+        [*nodes.get(&cpu).unwrap_or(&0), *siblings.first().unwrap_or(&cpu), cpu]
+    };
+    let mut places: Vec<_> = cpus.iter().map(place).collect();
+    places.sort_unstable();
+    places
+}
+
+fn share(places: &[Place], level: usize, pes: usize, shares: &mut Vec<Vec<usize>>) {
+    let cpus = |parts: &[&[Place]]| parts.concat().iter().map(|place| place[2]).collect();
+    if level == 3 {
+        return shares.extend(std::iter::repeat_n(cpus(&[places]), pes));
+    }
+    let parts: Vec<_> = places.chunk_by(|a, b| a[level] == b[level]).collect();
+    if pes < parts.len() {
+        let edge = |pe| pe * parts.len() / pes;
+        return shares.extend((0..pes).map(|pe| cpus(&parts[edge(pe)..edge(pe + 1)])));
+    }
+    // Each PE in turn goes where it would get the most CPUs, and on a tie to the emptier part.
+    let mut counts = vec![0; parts.len()];
+    for _ in 0..pes {
+        let best = (0..parts.len()).min_by(|&a, &b| {
+            let crowding = |x: usize, y: usize| ((counts[x] + 1) * parts[y].len(), counts[x]);
+            crowding(a, b).cmp(&crowding(b, a))
+        });
+        counts[best.expect("a thread has at least one CPU")] += 1;
+    }
+    for (part, count) in parts.iter().zip(counts) {
+        share(part, level + 1, count, shares);
+    }
+}
+
+/// Reads the kernel's notation, such as `0-3,8`.
+fn parse(list: &str) -> Vec<usize> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// Writes the kernel's notation.
+pub fn format(cpus: &[usize]) -> String {
+    let mut cpus = cpus.to_vec();
+    cpus.sort_unstable();
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+}

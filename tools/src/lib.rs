@@ -1,1 +1,0 @@
-//! Farside's launcher and compiler wrappers.
