@@ -47,6 +47,23 @@ pub enum Width {
     Eight = 8,
 }
 
+impl Width {
+    /// Writes this many low bytes of `value`.
+    ///
+    /// # Safety
+    /// `dest` is valid for writes of that many bytes.
+    #[inline(always)]
+    pub unsafe fn store(self, dest: *mut u8, value: u64) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Four => super::store(dest.cast(), value as u32),
+                Self::Eight => super::store(dest.cast(), value),
+            }
+        }
+    }
+}
+
 /// One atomic operation. A four-byte word uses the low halves of the values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Atomic {

@@ -1,0 +1,77 @@
+//! Plays a schedule over the network's tagged messages.
+
+use crate::call::Call;
+use crate::schedule::{Link, Run, Schedule};
+use farside_runtime::net::Net;
+use farside_runtime::reduce::Combine;
+use farside_runtime::{Result, ensure, shm, wait};
+
+/// Each message ends with its sender's [`Call`].
+type Trailer = [usize; 2];
+
+pub(crate) struct NetLink<'a, F> {
+    pub(crate) net: &'a Net,
+    /// The group's id. Its collectives come one after another, so they can share a tag.
+    pub(crate) tag: u128,
+    pub(crate) call: Call,
+    /// The PE of each rank of the schedule.
+    pub(crate) pe_of: F,
+}
+
+impl<F: Fn(usize) -> usize> NetLink<'_, F> {
+    /// Plays `schedule` to its end.
+    ///
+    /// # Safety
+    /// As for [`Run::advance`].
+    pub(crate) unsafe fn play(
+        mut self,
+        schedule: Schedule,
+        buffers: (*mut u8, *const u8),
+        operation: Option<&dyn Combine>,
+    ) -> Result {
+        let mut run = Run::new(schedule);
+        wait::until(|| {
+            // SAFETY: the caller's promise.
+            unsafe { run.advance(&mut self, buffers, operation) }
+                .map(|done| done.then_some(()))
+                .transpose()
+        })
+    }
+}
+
+impl<F: Fn(usize) -> usize> Link for NetLink<'_, F> {
+    type Pending = (usize, *mut u8, usize);
+
+    unsafe fn send(
+        &mut self,
+        to: usize,
+        start: *const u8,
+        len: usize,
+    ) -> Result<Option<Self::Pending>> {
+        // SAFETY: the caller vouches for the buffer, which may be null if it is empty.
+        let body = if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } };
+        let trailer: Trailer = [self.call.what as usize, self.call.len];
+        self.net.send((self.pe_of)(to), self.tag, &[body, bytemuck::bytes_of(&trailer)])?;
+        Ok(None)
+    }
+
+    unsafe fn receive(&mut self, from: usize, start: *mut u8, len: usize) -> Result<Self::Pending> {
+        Ok(((self.pe_of)(from), start, len))
+    }
+
+    fn test(&mut self, &mut (pe, start, len): &mut Self::Pending) -> Result<bool> {
+        let Some(message) = self.net.try_receive(pe, self.tag) else { return Ok(false) };
+        let (body, trailer) = message.split_at(message.len().saturating_sub(size_of::<Trailer>()));
+        let [what, whole]: Trailer = bytemuck::try_pod_read_unaligned(trailer).unwrap_or_default();
+        self.call.expect_of(|| pe, Call { what: what as u32, len: whole })?;
+        ensure!(
+            body.len() == len,
+            Mismatch,
+            "PE {pe} sent {} bytes where {len} were due",
+            body.len()
+        );
+        // SAFETY: the buffer that `receive` was given holds `len` bytes.
+        unsafe { shm::copy(start, body.as_ptr(), len) };
+        Ok(true)
+    }
+}

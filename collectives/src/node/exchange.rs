@@ -1,0 +1,320 @@
+//! Collectives that move data within a node.
+//!
+//! A few bytes travel in the members' slots, in one step. For more, each member says where its
+//! buffer is, the others read it there, and a second step lets the owner go. A source that peers
+//! cannot map, or that the destination overlaps, is first copied to the pool. No member's buffer is
+//! touched before that member has entered the call.
+
+use super::board::{Board, PAYLOAD};
+use super::steps::{Stamps, Steps};
+use crate::Members;
+use crate::call::{Call, Kind};
+use farside_runtime::memory::{LINE, PoolBlock};
+use farside_runtime::shm::{self, Strided};
+use farside_runtime::{Job, Result};
+use std::ops::Range;
+
+/// Consecutive members of a group that share a node.
+///
+/// The unsafe methods' callers promise that each buffer is valid for what the collective does with
+/// it, and that no other thread uses it meanwhile.
+pub(crate) struct Island {
+    board: Board,
+    steps: Steps,
+    staging: Option<PoolBlock>,
+}
+
+/// A member's buffers, as offsets in its segment. A destination that peers cannot map is `None`.
+#[derive(Clone, Copy)]
+pub(super) struct Buffers {
+    pub(super) source: usize,
+    pub(super) dest: Option<usize>,
+}
+
+impl Island {
+    /// A staging block above this size is not kept for the next call.
+    const KEPT_STAGING: usize = 4 << 20;
+    /// From this size on, a root that has no copy of its own to make helps with the others'.
+    const SHARED_BROADCAST: usize = 16 << 10;
+
+    /// Collective over `pes`. This PE has rank `own`.
+    pub(crate) fn open(job: &'static Job, id: u64, pes: Members, own: usize) -> Result<Self> {
+        Ok(Self { board: Board::open(job, id, pes, own)?, steps: Steps::default(), staging: None })
+    }
+
+    /// Collective.
+    pub(crate) fn close(self) -> Result {
+        self.board.close()
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.board.members()
+    }
+
+    #[inline]
+    pub(crate) fn own(&self) -> usize {
+        self.board.own()
+    }
+
+    /// The payload of `member` in this step.
+    #[inline]
+    pub(super) fn payload(&self, member: usize) -> *mut u8 {
+        self.board.slot(member, self.steps.bank(&self.board)).payload()
+    }
+
+    /// Takes a step whose payload is `len` bytes at `source`, and waits for nobody.
+    #[inline]
+    pub(super) unsafe fn post(&mut self, call: Call, source: *const u8, len: usize) -> Result {
+        assert!(len <= PAYLOAD);
+        self.steps.begin(&self.board)?;
+        let slot = self.board.slot(self.own(), self.steps.bank(&self.board));
+        // SAFETY: the payload has room, and `begin` made it ours.
+        unsafe { shm::copy(slot.payload(), source, len) };
+        slot.set_call(call);
+        self.steps.post(&self.board);
+        Ok(())
+    }
+
+    #[inline]
+    fn check(&self, member: usize, call: Call) -> Result {
+        let theirs = self.board.slot(member, self.steps.bank(&self.board)).call();
+        call.expect_of(|| self.board.pes.pe(member), theirs)
+    }
+
+    /// Waits until all members have posted `call`.
+    #[inline]
+    pub(super) fn gather(&mut self, call: Call) -> Result {
+        self.steps.await_all(&self.board)?;
+        (0..self.len())
+            .filter(|&member| member != self.own())
+            .try_for_each(|member| self.check(member, call))
+    }
+
+    #[inline]
+    fn announce(&mut self, call: Call) -> Result {
+        // SAFETY: no bytes are read.
+        unsafe { self.post(call, std::ptr::dangling(), 0) }
+    }
+
+    #[inline]
+    pub(crate) fn barrier(&mut self) -> Result {
+        self.announce(Call::BARRIER)?;
+        self.gather(Call::BARRIER)
+    }
+
+    /// The step after which no member uses another's buffers.
+    pub(super) fn release(&mut self) -> Result {
+        self.announce(Call::RELEASE)?;
+        self.gather(Call::RELEASE)
+    }
+
+    /// Frees a large staging block. Peers must be done with it.
+    pub(super) fn trim(&mut self) {
+        self.staging.take_if(|block| block.offsets().len() > Self::KEPT_STAGING);
+    }
+
+    /// The offset of a buffer, if the other members can reach it.
+    pub(super) fn shared(&self, start: *const u8, len: usize) -> Option<usize> {
+        self.board.job.shared_offset_of(start, len)
+    }
+
+    /// The offset of `len` bytes that the other members can reach.
+    pub(super) fn staging(&mut self, len: usize) -> Result<usize> {
+        self.staging.take_if(|block| block.offsets().len() < len);
+        if self.staging.is_none() {
+            let block = PoolBlock::new(self.board.job, len, LINE)?;
+            self.board.job.segments().prepare(block.offsets());
+            self.staging = Some(block);
+        }
+        Ok(self.staging.as_ref().map_or(0, |block| block.offsets().start))
+    }
+
+    /// The offset of `source`, or of a copy if peers cannot reach it or it is about to be `spoilt`.
+    pub(super) unsafe fn expose(
+        &mut self,
+        source: *const u8,
+        len: usize,
+        spoilt: bool,
+    ) -> Result<usize> {
+        if let Some(offset) = self.shared(source, len).filter(|_| !spoilt) {
+            return Ok(offset);
+        }
+        let offset = self.staging(len)?;
+        // SAFETY: the staging block has room, and no peer is using it between collectives.
+        unsafe { shm::copy(self.address(self.own(), offset), source, len) };
+        Ok(offset)
+    }
+
+    #[inline]
+    pub(super) fn address(&self, member: usize, offset: usize) -> *mut u8 {
+        self.board
+            .job
+            .segments()
+            .address(self.board.pes.pe(member), offset)
+            .expect("the members share a node")
+    }
+
+    /// Takes a step that tells all members of this one's buffers, and waits for theirs.
+    pub(super) fn trade(&mut self, call: Call, buffers: Buffers) -> Result {
+        let words = [buffers.source, buffers.dest.unwrap_or(usize::MAX)];
+        // SAFETY: the payload is that local.
+        unsafe { self.post(call, words.as_ptr().cast(), size_of_val(&words))? };
+        self.gather(call)
+    }
+
+    /// What `member` gave to [`trade`](Self::trade) in this step.
+    #[inline]
+    pub(super) fn buffers(&self, member: usize) -> Buffers {
+        // SAFETY: the member made the same call, so this is what its payload holds.
+        let [source, dest] = unsafe { self.payload(member).cast::<[usize; 2]>().read() };
+        Buffers { source, dest: Some(dest).filter(|&dest| dest != usize::MAX) }
+    }
+
+    /// Shows each member's source to `read`. None is longer than `longest`, which all agree on.
+    #[inline]
+    pub(super) unsafe fn share(
+        &mut self,
+        call: Call,
+        (source, len, spoilt): (*const u8, usize, bool),
+        longest: usize,
+        mut read: impl FnMut(usize, *const u8),
+    ) -> Result {
+        if longest <= PAYLOAD {
+            // SAFETY: the caller's promise.
+            unsafe { self.post(call, source, len)? };
+            self.gather(call)?;
+            (0..self.len()).for_each(|member| read(member, self.payload(member)));
+            return Ok(());
+        }
+        if self.len() == 1 && !spoilt {
+            read(0, source);
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        let source = unsafe { self.expose(source, len, spoilt)? };
+        self.trade(call, Buffers { source, dest: None })?;
+        // Each member starts at a different place, so that they do not all read from one cache.
+        for member in (self.own()..self.len()).chain(0..self.own()) {
+            read(member, self.address(member, self.buffers(member).source));
+        }
+        self.release()?;
+        self.trim();
+        Ok(())
+    }
+
+    /// Copies `len` bytes from `source` on `root` to every `dest`. The root's may be its source.
+    pub(crate) unsafe fn broadcast(
+        &mut self,
+        call: Call,
+        dest: *mut u8,
+        source: *const u8,
+        root: usize,
+    ) -> Result {
+        let (len, is_root) = (call.len, self.own() == root);
+        let copies = !is_root || dest.cast_const() != source;
+        // SAFETY: all members agree on `len`, so every buffer holds that much.
+        unsafe {
+            if len <= PAYLOAD {
+                self.post(call, source, if is_root { len } else { 0 })?;
+                self.steps.await_one(&self.board, root)?;
+                self.check(root, call)?;
+                if copies {
+                    shm::copy(dest, self.payload(root), len);
+                }
+                return Ok(());
+            }
+            if self.len() == 1 {
+                if copies {
+                    std::ptr::copy(source, dest, len);
+                }
+                return Ok(());
+            }
+            let spoilt = copies && overlap(dest, len, source, len);
+            let source = if is_root { self.expose(source, len, spoilt)? } else { 0 };
+            // The root names a destination only to say that it is busy with its own copy.
+            let offered = if is_root { copies.then_some(0) } else { self.shared(dest, len) };
+            self.trade(call, Buffers { source, dest: offered })?;
+            let Buffers { source, dest: root_busy } = self.buffers(root);
+            let source = self.address(root, source);
+            let helps = root_busy.is_none() && len >= Self::SHARED_BROADCAST;
+            let tail = if helps { len / self.len() / LINE * LINE } else { 0 };
+            if copies {
+                shm::copy(dest, source, if offered.is_some() { len - tail } else { len });
+            } else {
+                for member in 0..self.len() {
+                    if let Some(dest) = self.buffers(member).dest {
+                        shm::copy(
+                            self.address(member, dest + len - tail),
+                            source.add(len - tail),
+                            tail,
+                        );
+                    }
+                }
+            }
+        }
+        self.release()?;
+        self.trim();
+        Ok(())
+    }
+
+    /// Copies each member's source to `place(member)` of every `dest`, which has `call.len` bytes.
+    #[inline]
+    pub(crate) unsafe fn all_gather(
+        &mut self,
+        call: Call,
+        dest: *mut u8,
+        source: *const u8,
+        place: impl Fn(usize) -> Range<usize>,
+    ) -> Result {
+        let (own, mine) = (self.own(), place(self.own()));
+        let in_place = source == dest.wrapping_add(mine.start);
+        let spoilt = !in_place && overlap(dest, call.len, source, mine.len());
+        let longest = (0..self.len()).map(|member| place(member).len()).max().unwrap_or(0);
+        // SAFETY: each source has the length of its place, and the places lie in `dest`.
+        unsafe {
+            self.share(call, (source, mine.len(), spoilt), longest, |member, from| {
+                if member != own || !in_place {
+                    shm::copy(dest.add(place(member).start), from, place(member).len());
+                }
+            })
+        }
+    }
+
+    /// Every buffer is a row of pieces of `shape`, one for each member. Copies piece `i` of member
+    /// `j` to piece `j` of member `i`. The strides are positive.
+    pub(crate) unsafe fn all_to_all(
+        &mut self,
+        dest: *mut u8,
+        source: *const u8,
+        shape: &Strided,
+    ) -> Result {
+        let whole = Strided { count: shape.count * self.len(), ..*shape };
+        let [dest_len, len] =
+            [shape.dest_stride, shape.source_stride].map(|stride| whole.reach(stride).1);
+        let [dest_step, source_step] =
+            [shape.dest_stride, shape.source_stride].map(|stride| stride as usize * shape.count);
+        let (call, own) =
+            (Call::new(Kind::AllToAll, shape.source_stride as usize, len), self.own());
+        // SAFETY: all members agree on the length of the sources, and each piece lies inside it.
+        unsafe {
+            self.share(
+                call,
+                (source, len, overlap(dest, dest_len, source, len)),
+                len,
+                |member, from| {
+                    shm::copy_strided(
+                        dest.wrapping_add(member * dest_step),
+                        from.wrapping_add(own * source_step),
+                        shape,
+                    );
+                },
+            )
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn overlap(a: *const u8, a_len: usize, b: *const u8, b_len: usize) -> bool {
+    a < b.wrapping_add(b_len) && b < a.wrapping_add(a_len)
+}

@@ -1,0 +1,8 @@
+//! Collectives among PEs that share memory.
+
+mod board;
+mod exchange;
+mod reduce;
+mod steps;
+
+pub(crate) use exchange::{Island, overlap};

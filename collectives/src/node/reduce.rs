@@ -1,0 +1,130 @@
+//! Reductions and scans within a node.
+//!
+//! Operands are always combined in the order of their ranks, so every member gets the same bits,
+//! run after run. A short array is reduced by every member from the slots. A long one is cut into a
+//! slice for each member, which reads that slice of every source and writes it to every
+//! destination, a cache-sized piece at a time. Only one member touches a slice, so in place is safe.
+
+use super::board::PAYLOAD;
+use super::exchange::{Buffers, Island, overlap};
+use crate::Prefix;
+use crate::call::Call;
+use farside_runtime::Result;
+use farside_runtime::memory::LINE;
+use farside_runtime::reduce::Combine;
+use farside_runtime::shm::copy;
+use std::mem::MaybeUninit;
+
+/// The bytes that are combined at a time. A few such pieces fit the first-level cache.
+const PIECE: usize = 8 << 10;
+
+impl Island {
+    /// Combines the members' sources into every `dest`: all of them, or with a `prefix` those up to
+    /// its own. The first member's `dest` is left alone by an exclusive prefix.
+    #[inline]
+    pub(crate) unsafe fn reduce(
+        &mut self,
+        call: Call,
+        (dest, source): (*mut u8, *const u8),
+        operation: &dyn Combine,
+        prefix: Option<Prefix>,
+    ) -> Result {
+        let operands = prefix
+            .map_or(self.len(), |prefix| self.own() + usize::from(prefix == Prefix::Inclusive));
+        // SAFETY: all members agree on the length, so every buffer and payload holds that much.
+        unsafe {
+            if call.len > PAYLOAD && self.len() > 1 {
+                return self.reduce_in_slices(call, (dest, source), operation, prefix);
+            }
+            let mut so_far = source;
+            if self.len() > 1 {
+                self.post(call, source, call.len)?;
+                self.gather(call)?;
+                so_far = self.payload(0);
+            }
+            if operands == 1 && so_far != dest {
+                std::ptr::copy(so_far, dest, call.len);
+            }
+            for member in 1..operands {
+                operation.combine(dest, so_far, self.payload(member), call.len / operation.width());
+                so_far = dest;
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn reduce_in_slices(
+        &mut self,
+        call: Call,
+        (dest, source): (*mut u8, *const u8),
+        operation: &dyn Combine,
+        prefix: Option<Prefix>,
+    ) -> Result {
+        let (len, width, own, members) = (call.len, operation.width(), self.own(), self.len());
+        let spoilt = source != dest && overlap(dest, len, source, len);
+        // SAFETY: the caller's promise.
+        let source = unsafe { self.expose(source, len, spoilt)? };
+        // If both are staged they share the block, which makes it a reduction in place.
+        let shared_dest = self.shared(dest, len);
+        let result = shared_dest.map_or_else(|| self.staging(len), Ok)?;
+        self.trade(call, Buffers { source, dest: Some(result) })?;
+
+        let slice = (len / width).div_ceil(members).next_multiple_of(LINE.div_ceil(width)) * width;
+        let piece = (PIECE / width).max(1) * width;
+        let (mut small, mut large) = ([MaybeUninit::<u128>::uninit(); 2 * PIECE / 16], Vec::new());
+        let room = piece.next_multiple_of(16);
+        let scratch: *mut u8 = if piece <= PIECE {
+            small.as_mut_ptr().cast()
+        } else {
+            large.resize(2 * room / 16, 0_u128);
+            large.as_mut_ptr().cast()
+        };
+        let end = len.min((own + 1) * slice);
+        for start in (own * slice..end).step_by(piece) {
+            let source = |member| self.address(member, self.buffers(member).source + start);
+            let dest =
+                |member| self.address(member, self.buffers(member).dest.unwrap_or(0) + start);
+            let bytes = piece.min(end - start);
+            // SAFETY: the piece lies inside every buffer, and only this member touches it.
+            unsafe {
+                let combine =
+                    |out, left, member| operation.combine(out, left, source(member), bytes / width);
+                let mut so_far = source(0);
+                match prefix {
+                    None => {
+                        for member in 1..members {
+                            let out = if member + 1 == members { dest(own) } else { scratch };
+                            combine(out, so_far, member);
+                            so_far = out;
+                        }
+                        (0..members)
+                            .filter(|&member| member != own)
+                            .for_each(|member| copy(dest(member), so_far, bytes));
+                    }
+                    Some(Prefix::Inclusive) => {
+                        copy(dest(0), so_far, bytes);
+                        (1..members)
+                            .for_each(|member| combine(dest(member), dest(member - 1), member));
+                    }
+                    Some(Prefix::Exclusive) => {
+                        for member in 1..members {
+                            let next = scratch.add(member % 2 * room);
+                            if member + 1 < members {
+                                combine(next, so_far, member);
+                            }
+                            copy(dest(member), so_far, bytes);
+                            so_far = next;
+                        }
+                    }
+                }
+            }
+        }
+        self.release()?;
+        if shared_dest.is_none() && (own, prefix) != (0, Some(Prefix::Exclusive)) {
+            // SAFETY: the staging block holds the whole result.
+            unsafe { copy(dest, self.address(own, result), len) };
+        }
+        self.trim();
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! The algorithms. All take any number of ranks, and all but all-to-all take logarithmic rounds.
+//! Reductions combine operands in the order of their ranks, so they need not commute.
+
+use super::{Schedule, Span, Step};
+
+/// From this length on, an algorithm that moves fewer bytes beats one with fewer rounds.
+const LONG: usize = 64 << 10;
+/// How many peers an all-to-all talks to at once.
+const WINDOW: usize = 32;
+
+/// Which operands a scan combines for a rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefix {
+    /// Those of the lower ranks, and its own.
+    Inclusive,
+    /// Those of the lower ranks.
+    Exclusive,
+}
+
+/// 1, 2, 4 and so on, below `limit`.
+fn distances(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
+    (0..limit.next_power_of_two().ilog2()).map(|power| 1 << power)
+}
+
+impl Schedule {
+    fn ahead(&self, distance: usize) -> usize {
+        (self.rank + distance) % self.size
+    }
+
+    fn behind(&self, distance: usize) -> usize {
+        (self.rank + self.size - distance) % self.size
+    }
+
+    fn send(&mut self, to: usize, from: Span) {
+        self.push(Step::Send { to, from });
+    }
+
+    fn receive(&mut self, from: usize, into: Span) {
+        self.push(Step::Receive { from, into });
+    }
+
+    fn swap(&mut self, peer: usize, from: Span, into: Span) {
+        self.receive(peer, into);
+        self.send(peer, from);
+        self.push(Step::Wait);
+    }
+
+    /// Dissemination.
+    pub fn barrier(&mut self) {
+        let nothing = self.scratch(0);
+        for distance in distances(self.size) {
+            self.receive(self.behind(distance), nothing);
+            self.send(self.ahead(distance), nothing);
+            self.push(Step::Wait);
+        }
+    }
+
+    /// Copies the root's `data` to everyone's, down a binomial tree. A long message is scattered
+    /// down the tree and then gathered, so that no rank sends it more than twice.
+    pub fn broadcast(&mut self, data: Span, root: usize) {
+        let (size, place) = (self.size, self.behind(root));
+        let scatter = data.len >= LONG && size > 4;
+        let bound = |place: usize| data.len.min(place * data.len.div_ceil(size));
+        let below = |place, reach| {
+            if scatter { data.part(bound(place)..bound(place + reach)) } else { data }
+        };
+        let reach = if place == 0 { size } else { 1 << place.trailing_zeros() };
+        if place != 0 {
+            self.receive(self.behind(reach), below(place, reach));
+            self.push(Step::Wait);
+        }
+        for distance in distances(reach).rev().filter(|distance| place + distance < size) {
+            self.send(self.ahead(distance), below(place + distance, distance));
+        }
+        self.push(Step::Wait);
+        if scatter {
+            self.gather_around(place, Some(root), data, bound);
+        }
+    }
+
+    /// Rank `r` holds bytes `bound(r)..bound(r + 1)` of `data`, and afterwards all of it.
+    pub fn all_gather(&mut self, data: Span, bound: impl Fn(usize) -> usize) {
+        self.gather_around(self.rank, None, data, bound);
+    }
+
+    /// Bruck's algorithm: each round doubles the run of blocks that a rank holds, from its own
+    /// `place` on. A run that wraps around travels as two messages. Nothing goes to `full`.
+    fn gather_around(
+        &mut self,
+        place: usize,
+        full: Option<usize>,
+        data: Span,
+        bound: impl Fn(usize) -> usize,
+    ) {
+        let size = self.size;
+        for distance in distances(size) {
+            let count = distance.min(size - distance);
+            let spans = |first: usize| {
+                let wrapped =
+                    (first + count > size).then(|| data.part(0..bound(first + count - size)));
+                [data.part(bound(first)..bound(size.min(first + count)))].into_iter().chain(wrapped)
+            };
+            if full != Some(self.rank) {
+                spans((place + distance) % size)
+                    .for_each(|span| self.receive(self.ahead(distance), span));
+            }
+            if full != Some(self.behind(distance)) {
+                spans(place).for_each(|span| self.send(self.behind(distance), span));
+            }
+            self.push(Step::Wait);
+        }
+    }
+
+    /// Sends `outgoing(r)` to each rank `r` and receives `incoming(r)` from it. A pair of ranks for
+    /// which both sides give `None` is left out, and so is this rank itself.
+    pub fn all_to_all(
+        &mut self,
+        outgoing: impl Fn(usize) -> Option<Span>,
+        incoming: impl Fn(usize) -> Option<Span>,
+    ) {
+        for distance in 1..self.size {
+            let (to, from) = (self.ahead(distance), self.behind(distance));
+            incoming(from).inspect(|&span| self.receive(from, span));
+            outgoing(to).inspect(|&span| self.send(to, span));
+            if distance % WINDOW == 0 || distance + 1 == self.size {
+                self.push(Step::Wait);
+            }
+        }
+    }
+
+    /// Replaces everyone's `data`, in elements of `width` bytes, by the combination of all.
+    ///
+    /// Neighbours pair off until a power of two is left. Those swap and combine at doubling
+    /// distances. For a long array each round halves the part that a rank is responsible for, and
+    /// the parts are gathered in the reverse order.
+    pub fn all_reduce(&mut self, data: Span, width: usize) {
+        let (rank, core) = (self.rank, 1 << self.size.ilog2());
+        let paired = self.size - core;
+        if rank < 2 * paired && rank % 2 == 1 {
+            self.send(rank - 1, data);
+            self.push(Step::Wait);
+            self.receive(rank - 1, data);
+            return self.push(Step::Wait);
+        }
+        let theirs = self.scratch(data.len);
+        let combine = |peer: usize, part: std::ops::Range<usize>| {
+            let (into, theirs) = (data.part(part.clone()), theirs.part(0..part.len()));
+            let (left, right) = if rank < peer { (into, theirs) } else { (theirs, into) };
+            Step::Combine { left, right, into }
+        };
+        if rank < 2 * paired {
+            self.receive(rank + 1, theirs);
+            self.push(Step::Wait);
+            self.push(combine(rank + 1, 0..data.len));
+        }
+        let place = rank - (rank / 2).min(paired);
+        let (mut kept, mut given) = (0..data.len, Vec::new());
+        for distance in distances(core) {
+            let peer = (place ^ distance) + (place ^ distance).min(paired);
+            let mut sent = kept.clone();
+            if data.len >= LONG {
+                let middle = kept.start + kept.len() / width / 2 * width;
+                let (low, high) = (kept.start..middle, middle..kept.end);
+                (kept, sent) = if rank < peer { (low, high) } else { (high, low) };
+                given.push((peer, kept.clone(), sent.clone()));
+            }
+            self.swap(peer, data.part(sent), theirs.part(0..kept.len()));
+            self.push(combine(peer, kept.clone()));
+        }
+        for (peer, kept, sent) in given.into_iter().rev() {
+            self.swap(peer, data.part(kept), data.part(sent));
+        }
+        if rank < 2 * paired {
+            self.send(rank + 1, data);
+            self.push(Step::Wait);
+        }
+    }
+
+    /// Sets `dest` to a prefix of the ranks' sources, by recursive doubling. The two may be the
+    /// same memory. An exclusive prefix leaves the `dest` of rank 0 alone.
+    pub fn scan(&mut self, dest: Span, source: Span, prefix: Prefix) {
+        let theirs = self.scratch(dest.len);
+        let inclusive = if prefix == Prefix::Inclusive { dest } else { self.scratch(dest.len) };
+        self.push(Step::Copy { from: source, into: inclusive });
+        for distance in distances(self.size) {
+            if self.rank >= distance {
+                self.receive(self.rank - distance, theirs);
+            }
+            if self.rank + distance < self.size {
+                self.send(self.rank + distance, inclusive);
+            }
+            self.push(Step::Wait);
+            if self.rank < distance {
+                continue;
+            }
+            self.push(Step::Combine { left: theirs, right: inclusive, into: inclusive });
+            match (prefix, distance) {
+                (Prefix::Inclusive, _) => {}
+                (Prefix::Exclusive, 1) => self.push(Step::Copy { from: theirs, into: dest }),
+                (Prefix::Exclusive, _) => {
+                    self.push(Step::Combine { left: theirs, right: dest, into: dest })
+                }
+            }
+        }
+    }
+}

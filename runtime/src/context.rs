@@ -1,0 +1,457 @@
+//! Puts, gets and atomics on symmetric memory.
+//!
+//! Each operation is an inlined mapped path and one cold call. A mapped operation is complete when
+//! it returns, but for the CPU's store buffer, so `fence` and `quiet` are CPU fences.
+
+use crate::net::Channel;
+use crate::route::{Access, ROUTES, Route};
+use crate::shm::{self, Atomic, Strided};
+use crate::{Job, Result, error};
+use std::mem::MaybeUninit;
+use std::sync::OnceLock;
+use std::sync::atomic::{Ordering, fence};
+
+/// When an operation is done with the origin's buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    /// When it returns.
+    Blocking,
+    /// By the end of the next `quiet`.
+    Nonblocking,
+}
+
+/// A stream of operations that is ordered and completed apart from all others. Any number of
+/// threads may use it at once.
+///
+/// Targets are a symmetric address and a PE, and both are checked. The local buffer is not: every
+/// unsafe method's caller promises that it is valid for the whole transfer until the operation is
+/// done with it, and that no Rust reference forbids the access at either end.
+pub struct Context {
+    /// Made on first use. The default context has none of its own.
+    channel: Option<OnceLock<Channel>>,
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[allow(clippy::missing_safety_doc, reason = "the type's documentation gives the one contract")]
+impl Context {
+    /// A new context, which must be quiet and dropped before the job ends.
+    pub const fn new() -> Self {
+        Self { channel: Some(OnceLock::new()) }
+    }
+
+    /// A handle to the job's default context.
+    pub const fn shared() -> Self {
+        Self { channel: None }
+    }
+
+    #[inline]
+    fn channel(&self, job: &'static Job) -> Result<&Channel> {
+        let net =
+            job.net().ok_or_else(|| error!(Network, "no route to memory that is not mapped"))?;
+        Ok(self
+            .channel
+            .as_ref()
+            .map_or(net.default_channel(), |own| own.get_or_init(|| net.channel())))
+    }
+
+    /// The channel, if anything may have been sent on it.
+    fn used_channel(&self) -> Result<Option<&Channel>> {
+        let net = Job::current()?.net();
+        Ok(self.channel.as_ref().map_or(net.map(|net| net.default_channel()), OnceLock::get))
+    }
+
+    /// Copies `len` bytes to `dest` on `pe`.
+    #[inline(always)]
+    pub unsafe fn put(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+        when: Completion,
+    ) -> Result {
+        // SAFETY: the route vouches for the target, and the caller for the rest.
+        unsafe {
+            let Some(target) = ROUTES.mapped(Access::Write, dest, len, pe) else {
+                return self.put_cold(dest, source, len, pe, when);
+            };
+            shm::copy(target, source, len);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn put_cold(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+        when: Completion,
+    ) -> Result {
+        let job = Job::current()?;
+        // SAFETY: as in `put`.
+        unsafe {
+            match job.route(Access::Write, dest, len, pe)? {
+                Route::Mapped(target) => shm::copy(target, source, len),
+                Route::Remote(offset) => self.channel(job)?.put(pe, offset, source, len, when)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies `len` bytes from `source` on `pe`.
+    #[inline(always)]
+    pub unsafe fn get(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+        when: Completion,
+    ) -> Result {
+        // SAFETY: the route vouches for the target, and the caller for the rest.
+        unsafe {
+            let Some(target) = ROUTES.mapped(Access::Read, source, len, pe) else {
+                return self.get_cold(dest, source, len, pe, when);
+            };
+            shm::copy(dest, target, len);
+        }
+        Self::delivered();
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn get_cold(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+        when: Completion,
+    ) -> Result {
+        let job = Job::current()?;
+        // SAFETY: as in `get`.
+        unsafe {
+            match job.route(Access::Read, source, len, pe)? {
+                Route::Mapped(target) => shm::copy(dest, target, len),
+                Route::Remote(offset) => self.channel(job)?.get(dest, pe, offset, len, when)?,
+            }
+        }
+        Self::delivered();
+        Ok(())
+    }
+
+    /// A get has its data when it returns, so no later access may pass its loads.
+    #[inline(always)]
+    fn delivered() {
+        fence(Ordering::Acquire);
+    }
+
+    /// Writes one value, which has no padding, to `dest` on `pe`.
+    #[inline(always)]
+    pub unsafe fn put_value<T: Copy>(&self, dest: *mut T, value: T, pe: usize) -> Result {
+        /// Keeps the value in a register on the mapped path.
+        #[cold]
+        #[inline(never)]
+        unsafe fn cold<T>(dest: *mut T, value: T, pe: usize, context: &Context) -> Result {
+            // SAFETY: a blocking put is done with `value` when it returns.
+            unsafe {
+                context.put_cold(
+                    dest.cast(),
+                    (&raw const value).cast(),
+                    size_of::<T>(),
+                    pe,
+                    Completion::Blocking,
+                )
+            }
+        }
+        // SAFETY: the route vouches for the target, and the caller for the rest.
+        unsafe {
+            let Some(target) = ROUTES.mapped(Access::Write, dest.cast(), size_of::<T>(), pe) else {
+                return cold(dest, value, pe, self);
+            };
+            shm::store(target.cast(), value);
+        }
+        Ok(())
+    }
+
+    /// Reads one value, for which any bits are valid, from `source` on `pe`.
+    #[inline(always)]
+    pub unsafe fn get_value<T: Copy>(&self, source: *const T, pe: usize) -> Result<T> {
+        #[cold]
+        #[inline(never)]
+        unsafe fn cold<T>(source: *const T, pe: usize, context: &Context) -> Result<T> {
+            let mut value = MaybeUninit::<T>::uninit();
+            // SAFETY: a blocking get has filled `value` when it returns.
+            unsafe {
+                context.get_cold(
+                    value.as_mut_ptr().cast(),
+                    source.cast(),
+                    size_of::<T>(),
+                    pe,
+                    Completion::Blocking,
+                )?;
+                Ok(value.assume_init())
+            }
+        }
+        // SAFETY: the route vouches for the target, and the caller for the rest.
+        unsafe {
+            let Some(target) = ROUTES.mapped(Access::Read, source.cast(), size_of::<T>(), pe)
+            else {
+                return cold(source, pe, self);
+            };
+            let value = shm::load(target.cast());
+            Self::delivered();
+            Ok(value)
+        }
+    }
+
+    /// The route to the first block of `shape`, whose blocks lie `stride` apart at the target.
+    #[inline(always)]
+    fn route_strided(
+        access: Access,
+        first: *const u8,
+        shape: &Strided,
+        stride: isize,
+        pe: usize,
+    ) -> Result<Route> {
+        let (below, len) = shape.reach(stride);
+        let lowest = first.wrapping_sub(below);
+        let route = match ROUTES.mapped(access, lowest, len, pe) {
+            Some(target) => Route::Mapped(target),
+            None => Job::current()?.route(access, lowest, len, pe)?,
+        };
+        Ok(match route {
+            Route::Mapped(target) => Route::Mapped(target.wrapping_add(below)),
+            Route::Remote(offset) => Route::Remote(offset + below),
+        })
+    }
+
+    /// Copies the blocks of `shape` to `pe`. It is blocking.
+    pub unsafe fn put_strided(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        shape: &Strided,
+        pe: usize,
+    ) -> Result {
+        // SAFETY: the route vouches for the target, and the caller for the rest.
+        unsafe {
+            match Self::route_strided(Access::Write, dest, shape, shape.dest_stride, pe)? {
+                Route::Mapped(target) => shm::copy_strided(target, source, shape),
+                Route::Remote(offset) => {
+                    self.channel(Job::current()?)?.put_strided(pe, offset, source, shape)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the blocks of `shape` from `pe`. It is blocking.
+    pub unsafe fn get_strided(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        shape: &Strided,
+        pe: usize,
+    ) -> Result {
+        // SAFETY: the route vouches for the target, and the caller for the rest.
+        unsafe {
+            match Self::route_strided(Access::Read, source, shape, shape.source_stride, pe)? {
+                Route::Mapped(target) => shm::copy_strided(dest, target, shape),
+                Route::Remote(offset) => {
+                    self.channel(Job::current()?)?.get_strided(dest, pe, offset, shape)?
+                }
+            }
+        }
+        Self::delivered();
+        Ok(())
+    }
+
+    /// Applies `atomic` to `word` on `pe`, by the next `quiet`.
+    #[inline(always)]
+    pub unsafe fn update(&self, word: *mut u8, atomic: Atomic, pe: usize) -> Result {
+        // SAFETY: the route vouches for the word and its alignment.
+        unsafe {
+            let Some(target) = ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe)
+            else {
+                return self.atomic_cold(
+                    word,
+                    Atomic { ..atomic },
+                    pe,
+                    None,
+                    Completion::Nonblocking,
+                );
+            };
+            atomic.apply(target);
+        }
+        Ok(())
+    }
+
+    /// Applies `atomic` to `word` on `pe`, and returns the old value.
+    #[inline(always)]
+    pub unsafe fn fetch(&self, word: *mut u8, atomic: Atomic, pe: usize) -> Result<u64> {
+        // SAFETY: the route vouches for the word and its alignment. The cold call has written
+        // `old`, or on a little-endian machine its low half, when it returns.
+        unsafe {
+            if let Some(target) = ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe) {
+                return Ok(atomic.apply(target));
+            }
+            let mut old = 0_u64;
+            self.atomic_cold(
+                word,
+                Atomic { ..atomic },
+                pe,
+                Some((&raw mut old).cast()),
+                Completion::Blocking,
+            )?;
+            Ok(old)
+        }
+    }
+
+    /// Applies `atomic` to `word` on `pe`, and writes the old value to `old` by the next `quiet`.
+    #[inline(always)]
+    pub unsafe fn fetch_into(
+        &self,
+        old: *mut u8,
+        word: *mut u8,
+        atomic: Atomic,
+        pe: usize,
+    ) -> Result {
+        // SAFETY: the route vouches for the word and its alignment, and the caller for `old`.
+        unsafe {
+            let Some(target) = ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe)
+            else {
+                return self.atomic_cold(
+                    word,
+                    Atomic { ..atomic },
+                    pe,
+                    Some(old),
+                    Completion::Nonblocking,
+                );
+            };
+            atomic.width.store(old, atomic.apply(target));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn atomic_cold(
+        &self,
+        word: *mut u8,
+        atomic: Atomic,
+        pe: usize,
+        old: Option<*mut u8>,
+        when: Completion,
+    ) -> Result {
+        let job = Job::current()?;
+        // SAFETY: as in `fetch_into`.
+        unsafe {
+            match job.route(Access::Atomic, word, atomic.width as usize, pe)? {
+                Route::Mapped(target) => {
+                    let value = atomic.apply(target);
+                    old.inspect(|&old| atomic.width.store(old, value));
+                }
+                Route::Remote(offset) => {
+                    self.channel(job)?.atomic(pe, offset, atomic, old, when)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A put, and then `update` of the word `signal` on the same PE, which arrives after the data.
+    #[inline(always)]
+    pub unsafe fn put_signal(
+        &self,
+        (dest, source, len): (*mut u8, *const u8, usize),
+        (signal, update): (*mut u8, Atomic),
+        pe: usize,
+        when: Completion,
+    ) -> Result {
+        let targets = ROUTES.mapped(Access::Write, dest, len, pe);
+        let targets = targets.zip(ROUTES.mapped(Access::Atomic, signal, update.width as usize, pe));
+        // SAFETY: the routes vouch for the targets, and the caller for the rest.
+        unsafe {
+            let Some((target, word)) = targets else {
+                return self.put_signal_cold((dest, source, len), (signal, update), pe, when);
+            };
+            shm::copy(target, source, len);
+            // An atomic that writes releases the data.
+            update.apply(word);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn put_signal_cold(
+        &self,
+        (dest, source, len): (*mut u8, *const u8, usize),
+        (signal, update): (*mut u8, Atomic),
+        pe: usize,
+        when: Completion,
+    ) -> Result {
+        let job = Job::current()?;
+        let data = job.route(Access::Write, dest, len, pe)?;
+        // SAFETY: as in `put_signal`.
+        unsafe {
+            if let (Route::Remote(data), Route::Remote(word)) =
+                (&data, job.route(Access::Atomic, signal, update.width as usize, pe)?)
+            {
+                return self.channel(job)?.put_signal(
+                    pe,
+                    (*data, source, len),
+                    (word, update),
+                    when,
+                );
+            }
+            self.put_cold(dest, source, len, pe, when)?;
+            // The two take different routes, so the data must have arrived first.
+            if matches!(data, Route::Remote(_)) {
+                self.quiet()?;
+            }
+            fence(Ordering::SeqCst);
+            self.update(signal, update, pe)
+        }
+    }
+
+    /// Earlier writes to each PE arrive there before later ones.
+    #[inline(always)]
+    pub fn fence(&self) -> Result {
+        #[cold]
+        fn cold(context: &Context) -> Result {
+            context.used_channel()?.map_or(Ok(()), Channel::fence)
+        }
+        fence(Ordering::Release);
+        if ROUTES.all_mapped() { Ok(()) } else { cold(self) }
+    }
+
+    /// All earlier operations are complete, and visible to every PE.
+    #[inline(always)]
+    pub fn quiet(&self) -> Result {
+        self.complete_remote()?;
+        fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Completes the operations that are not loads and stores. That is all of `quiet` that is
+    /// needed before a release store, such as the one that enters a barrier.
+    #[inline(always)]
+    pub fn complete_remote(&self) -> Result {
+        #[cold]
+        fn cold(context: &Context) -> Result {
+            context.used_channel()?.map_or(Ok(()), Channel::quiet)
+        }
+        if ROUTES.all_mapped() { Ok(()) } else { cold(self) }
+    }
+}

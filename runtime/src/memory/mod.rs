@@ -1,0 +1,24 @@
+//! The memory that peers can reach: segments, the allocator for them, and adopted globals.
+
+mod adopt;
+mod allocator;
+mod control;
+mod globals;
+pub(crate) mod image;
+mod pages;
+mod pool;
+mod segments;
+
+pub use allocator::Allocator;
+pub use control::{Anchor, Control, Offer};
+pub use globals::{Globals, expose_globals, globals};
+pub use pool::PoolBlock;
+pub use segments::Segments;
+
+pub(crate) use pool::Pool;
+
+/// The size of a transparent huge page where base pages have 4 KiB.
+pub const HUGE_PAGE: usize = 2 << 20;
+
+/// The unit of cache coherence, which allocations never share.
+pub const LINE: usize = 64;

@@ -1,0 +1,125 @@
+//! How a PE waits: it spins, then yields, then sleeps.
+//!
+//! With more PEs than cores it never spins. A plain store wakes nobody, so a wait on user memory
+//! sleeps for an eighth of the time waited so far, and at most a millisecond. A wait on one of the
+//! library's own words is woken through a futex.
+
+use crate::Job;
+use crate::route::ROUTES;
+use rustix::thread::futex;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+/// Turns that check again at once. A pause instruction can take as long as a cache miss.
+const EAGER_TURNS: u32 = 256;
+/// Turns before the first yield, which is some microseconds.
+const SPINNING_TURNS: u32 = EAGER_TURNS + 256;
+/// How long it yields before it sleeps.
+const YIELDING: Duration = Duration::from_millis(2);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// The longest sleep on a futex, after which a waiter looks whether its peer has left.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
+/// One wait in progress.
+#[derive(Default)]
+pub struct Waiter {
+    turns: u32,
+    yielding_since: Option<Instant>,
+    slept: bool,
+}
+
+impl Waiter {
+    /// Lets a little time pass.
+    #[inline]
+    pub fn pause(&mut self) {
+        if let Some(nap) = self.turn() {
+            std::thread::sleep(nap.min(LONGEST_NAP));
+        }
+    }
+
+    /// Lets a little time pass, while `word` holds `seen`. Whoever changes it calls [`wake`].
+    #[inline]
+    pub fn pause_on(&mut self, word: &AtomicU32, seen: u32, sleepers: &AtomicU32) {
+        let Some(nap) = self.turn() else { return };
+        // The waker does not fence between its store and its look at `sleepers`. If the two sides
+        // miss each other, the time limit ends the sleep.
+        let longest = if ROUTES.all_mapped() { LONGEST_SLEEP } else { LONGEST_NAP };
+        let limit = futex::Timespec { tv_sec: 0, tv_nsec: nap.min(longest).as_nanos() as _ };
+        sleepers.fetch_add(1, Ordering::SeqCst);
+        // Whatever the outcome, the caller checks again.
+        let _ = futex::wait(word, futex::Flags::empty(), seen, Some(&limit));
+        sleepers.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Whether the wait has been long, so that slow checks no longer matter.
+    #[inline]
+    pub fn has_slept(&self) -> bool {
+        self.slept
+    }
+
+    /// Spins or yields once, or says how long to sleep.
+    #[inline]
+    fn turn(&mut self) -> Option<Duration> {
+        if self.turns < SPINNING_TURNS && ROUTES.all_mapped() && !ROUTES.crowded() {
+            self.turns += 1;
+            if self.turns > EAGER_TURNS {
+                std::hint::spin_loop();
+            }
+            return None;
+        }
+        self.slow_turn()
+    }
+
+    #[cold]
+    fn slow_turn(&mut self) -> Option<Duration> {
+        if progress() {
+            *self = Self::default();
+            return None;
+        }
+        // Polling a network takes the place of the pause instruction.
+        if self.turns < SPINNING_TURNS && !ROUTES.crowded() {
+            self.turns += 4;
+            return None;
+        }
+        let waited = self.yielding_since.get_or_insert_with(Instant::now).elapsed();
+        if waited < YIELDING {
+            std::thread::yield_now();
+            return None;
+        }
+        self.slept = true;
+        Some(waited / 8)
+    }
+}
+
+/// Wakes all that sleep in [`Waiter::pause_on`] on `word`.
+#[inline]
+pub fn wake(word: &AtomicU32, sleepers: &AtomicU32) {
+    if sleepers.load(Ordering::Relaxed) != 0 {
+        // It fails only for a bad address.
+        let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
+    }
+}
+
+/// Waits until `check` gives a value.
+#[inline]
+pub fn until<T>(mut check: impl FnMut() -> Option<T>) -> T {
+    let mut waiter = Waiter::default();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        waiter.pause();
+    }
+}
+
+/// For a polling call that found nothing: the program is probably waiting.
+#[inline]
+pub fn idle() {
+    if (ROUTES.all_mapped() || !progress()) && ROUTES.crowded() {
+        std::thread::yield_now();
+    }
+}
+
+fn progress() -> bool {
+    !ROUTES.all_mapped() && Job::current().is_ok_and(|job| job.net().is_some_and(|net| net.poll()))
+}
