@@ -1,7 +1,7 @@
 //! The UCX backend: one UCP context, with a UCP worker for each [`Worker`].
 //!
-//! Messages are eager active messages. Every endpoint handles errors, so that a lost connection is reported, and
-//! can be closed without the peer's help.
+//! Messages are eager active messages. Endpoints ask UCX to report a lost peer, except in a job that needs native
+//! atomics: UCX 1.22 has no software atomics for such endpoints.
 
 #[cfg(test)]
 mod layout;
@@ -69,6 +69,7 @@ impl Ucp {
 struct Context {
     ucp: &'static Ucp,
     handle: ucp_context_h,
+    error_mode: ucp_err_handling_mode_t,
 }
 
 // SAFETY: the context is made with `mt_workers_shared`, so UCX locks it.
@@ -102,7 +103,12 @@ impl Context {
             ucp.ucp_config_release(config);
             ucp.check("ucp_init", status)?;
         }
-        Ok(Self { ucp, handle })
+        let error_mode = if needs.native_atomics {
+            UCP_ERR_HANDLING_MODE_NONE
+        } else {
+            UCP_ERR_HANDLING_MODE_PEER
+        };
+        Ok(Self { ucp, handle, error_mode })
     }
 
     /// Each `transport/device` that the context may use. UCP tells this only in its printed description.

@@ -47,6 +47,7 @@ const _: () = assert!(cfg!(target_endian = "little"));
 pub(super) struct UcxWorker {
     ucp: &'static Ucp,
     context: ucp_context_h,
+    error_mode: ucp_err_handling_mode_t,
     handle: ucp_worker_h,
     fd: RawFd,
     address: Vec<u8>,
@@ -127,6 +128,7 @@ impl UcxWorker {
         let mut worker = Self {
             ucp,
             context: context.handle,
+            error_mode: context.error_mode,
             handle,
             fd: -1,
             address: Vec::new(),
@@ -278,7 +280,7 @@ impl Worker for UcxWorker {
                 | UCP_EP_PARAM_FIELD_ERR_HANDLER)
                 .into(),
             address: address.as_ptr().cast(),
-            err_mode: UCP_ERR_HANDLING_MODE_PEER,
+            err_mode: self.error_mode,
             err_handler: ucp_err_handler_t { cb: Some(on_broken), arg: self.mail.as_ptr().cast() },
             ..Default::default()
         };
