@@ -3,6 +3,7 @@
 pub mod fabric;
 pub mod library;
 pub mod mailbox;
+pub mod ofi;
 pub mod shm;
 pub mod strict;
 pub mod ucx;

@@ -1,5 +1,7 @@
 //! Every backend keeps the contract in `fabric.rs`, between two workers of one process.
 
+mod ofi;
+
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
