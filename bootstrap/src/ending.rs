@@ -117,6 +117,10 @@ fn abort_other_launcher(status: i32) {
             await_output_read();
             pmi::abort(pmi, status, None);
         }
+        Ok(Contact::Pmix) => {
+            await_output_read();
+            crate::launcher::request_abort(status);
+        }
         _ => {}
     }
 }

@@ -1,7 +1,7 @@
 //! A PE's connection to its launcher, whichever protocol that speaks.
 
 use crate::environment::{Contact, contact};
-use crate::{Error, ending, lock, pmi};
+use crate::{Error, ending, lock, pmi, pmix};
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,6 +17,8 @@ pub trait Protocol: Send + Sync {
     fn set_active(&self, _active: bool) {}
     /// Announces an orderly exit.
     fn finalize(&self) {}
+    /// Asks for the job to be ended. PMI-1 does that without a connection, in [`pmi::abort`].
+    fn abort(&self, _status: i32) {}
 }
 
 /// The connection to whatever started this process.
@@ -43,7 +45,7 @@ impl Launcher {
     fn open() -> Result<Self, Error> {
         let protocol: Box<dyn Protocol> = match contact()? {
             Contact::Pmi(contact) => Box::new(pmi::Client::connect(contact)?),
-            Contact::Pmix => return Err(Error("PMIx launchers are not supported".into())),
+            Contact::Pmix => Box::new(pmix::Client::connect()?),
             Contact::Alone => Box::new(Alone::default()),
         };
         // SAFETY: the handler ignores its argument, and the library is never unloaded.
@@ -83,16 +85,28 @@ impl Launcher {
 
     /// Marks the time from init to the end of finalize, in which this PE's exit ends the job.
     pub fn set_active(&self, active: bool) {
-        if self.process == std::process::id() {
+        if self.is_ours() {
             self.active.store(active, Relaxed);
             self.protocol.set_active(active);
         }
+    }
+
+    fn is_ours(&self) -> bool {
+        self.process == std::process::id()
+    }
+}
+
+/// Asks the launcher to end the job, connecting first if need be.
+pub fn request_abort(status: i32) {
+    // A forked child lacks the library's thread, and would wait for it forever.
+    if let Some(launcher) = Launcher::connect().ok().filter(|launcher| launcher.is_ours()) {
+        launcher.protocol.abort(status);
     }
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     let Some(Ok(launcher)) = LAUNCHER.get() else { return };
-    if launcher.process != std::process::id() {
+    if !launcher.is_ours() {
         return;
     }
     if launcher.active.load(Relaxed) {

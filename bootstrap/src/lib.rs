@@ -8,6 +8,7 @@ mod environment;
 pub mod job;
 mod launcher;
 mod pmi;
+mod pmix;
 
 pub use ending::{abort, on_load};
 pub use environment::rank_hint;

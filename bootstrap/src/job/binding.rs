@@ -12,14 +12,50 @@ use std::path::Path;
 /// A hardware thread: its NUMA node, the first thread of its core, and its own number.
 type Place = [usize; 3];
 
-/// The CPUs that this thread may run on.
-pub fn allowed() -> std::io::Result<Vec<usize>> {
-    let set = rustix::thread::sched_getaffinity(None)?;
-    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+/// The CPUs of each PE of a node.
+#[derive(Debug)]
+pub struct Bindings {
+    allowed: Vec<usize>,
+    /// Absent if PEs are not bound.
+    shares: Option<Vec<Vec<usize>>>,
+}
+
+impl Bindings {
+    /// Shares this thread's CPUs among `pes` PEs, or unless `bind` leaves them all to each.
+    pub fn new(pes: usize, bind: bool) -> std::io::Result<Self> {
+        let set = rustix::thread::sched_getaffinity(None)?;
+        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect();
+        let shares = bind.then(|| plan(Path::new("/sys/devices/system"), &allowed, pes));
+        Ok(Self { allowed, shares })
+    }
+
+    /// Confines this thread to the share of the node's PE number `index`.
+    pub fn apply(&self, index: usize) {
+        if let Some(shares) = &self.shares {
+            let mut set = CpuSet::new();
+            shares[index].iter().for_each(|&cpu| set.set(cpu));
+            // Where binding is forbidden, the job still runs.
+            let _ = rustix::thread::sched_setaffinity(None, &set);
+        }
+    }
+
+    /// Says where the node's PE number `index`, which is the job's PE `rank`, runs.
+    pub fn report(&self, index: usize, rank: usize) -> String {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        match &self.shares {
+            Some(shares) => {
+                format!("PE {rank} on {host} is bound to CPUs {}", format(&shares[index]))
+            }
+            None => format!(
+                "PE {rank} on {host} is not bound, and may use CPUs {}",
+                format(&self.allowed)
+            ),
+        }
+    }
 }
 
 /// Each PE's share of `cpus`. `system` is `/sys/devices/system`.
-pub fn plan(system: &Path, cpus: &[usize], pes: usize) -> Vec<Vec<usize>> {
+fn plan(system: &Path, cpus: &[usize], pes: usize) -> Vec<Vec<usize>> {
     let mut shares = Vec::with_capacity(pes);
     share(&places(system, cpus), 0, pes, &mut shares);
     shares
@@ -76,7 +112,7 @@ fn parse(list: &str) -> Vec<usize> {
 }
 
 /// Writes the kernel's notation.
-pub fn format(cpus: &[usize]) -> String {
+fn format(cpus: &[usize]) -> String {
     let mut cpus = cpus.to_vec();
     cpus.sort_unstable();
     let range = |run: &[usize]| match run {

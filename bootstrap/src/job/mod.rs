@@ -11,9 +11,11 @@
 mod binding;
 mod descendants;
 mod output;
-mod signals;
+pub(crate) mod signals;
 mod spawn;
 mod supervisor;
+
+pub use binding::Bindings;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fd::{AsFd, BorrowedFd};

@@ -34,7 +34,8 @@ pub struct Signals(OwnedFd);
 impl Signals {
     /// Blocks `numbers` in this thread for good, and receives them here.
     pub fn catch(numbers: &[c_int]) -> io::Result<Self> {
-        let set = mask(libc::SIG_BLOCK, numbers.iter().copied());
+        let set = set(numbers.iter().copied());
+        mask(libc::SIG_BLOCK, &set);
         // SAFETY: the set is initialized.
         match unsafe { libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) } {
             -1 => Err(io::Error::last_os_error()),
@@ -61,17 +62,32 @@ impl AsFd for Signals {
     }
 }
 
-/// Changes this thread's signal mask, and returns `numbers` as a set.
-pub fn mask(how: c_int, numbers: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
-    // SAFETY: zero is the empty set, and libc skips the signals that it reserves.
+/// The set of `numbers`, less those that libc reserves.
+pub fn set(numbers: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+    // SAFETY: zero is the empty set, and a bad number is refused.
     unsafe {
         let mut set = std::mem::zeroed();
         for number in numbers {
             libc::sigaddset(&mut set, number);
         }
-        libc::pthread_sigmask(how, &set, std::ptr::null_mut());
         set
     }
+}
+
+/// Changes this thread's signal mask, and returns the old one.
+pub fn mask(how: c_int, signals: &libc::sigset_t) -> libc::sigset_t {
+    let mut before = set([]);
+    // SAFETY: both sets are initialized.
+    unsafe { libc::pthread_sigmask(how, signals, &mut before) };
+    before
+}
+
+/// Runs `action` with all signals blocked in this thread, and so in any that it starts.
+pub fn blocked<T>(action: impl FnOnce() -> T) -> T {
+    let before = mask(libc::SIG_BLOCK, &set(1..=libc::SIGRTMAX()));
+    let result = action();
+    mask(libc::SIG_SETMASK, &before);
+    result
 }
 
 /// Gives `number` its default action.

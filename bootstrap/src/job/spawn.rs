@@ -3,7 +3,7 @@
 //! `std::process::Command` would take the environment's lock, which another thread may have held
 //! when the supervisor was forked, and would wait for each `exec` before the next PE could start.
 
-use super::{Job, fork, signals};
+use super::{Bindings, Job, fork, signals};
 use crate::environment::{OWNER, SERVER};
 use crate::pmi;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -11,7 +11,6 @@ use rustix::io::FdFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
-use rustix::thread::CpuSet;
 use std::convert::Infallible;
 use std::ffi::{CString, OsString, c_char};
 use std::io;
@@ -79,8 +78,8 @@ impl<'a> Spawner<'a> {
         Ok(Self { job, program, null, descriptor_limit: limit })
     }
 
-    /// Starts PE `rank`, bound to `cpus` if given. A failure to execute arrives on its socket.
-    pub fn start(&mut self, rank: usize, cpus: Option<&[usize]>) -> io::Result<Started> {
+    /// Starts PE `rank`. A failure to execute arrives on its socket.
+    pub fn start(&mut self, rank: usize, bindings: &Bindings) -> io::Result<Started> {
         let (unix, stream) = (AddressFamily::UNIX, SocketType::STREAM);
         let (socket, its_socket) =
             rustix::net::socketpair(unix, stream, SocketFlags::CLOEXEC, None)?;
@@ -93,7 +92,7 @@ impl<'a> Spawner<'a> {
         // SAFETY: the supervisor has one thread, and the child executes or exits.
         let Some(process) = (unsafe { fork() })? else {
             let ends = [its_socket.as_fd(), its_stdout.as_fd(), its_stderr.as_fd()];
-            let Err(error) = self.execute(rank, cpus, supervisor, ends);
+            let Err(error) = self.execute(rank, bindings, supervisor, ends);
             let errno = error.raw_os_error().unwrap_or(libc::EINVAL);
             let _ = pmi::send(&its_socket, &format!("cmd=exec_failed errno={errno}"));
             // SAFETY: always safe to call.
@@ -106,7 +105,7 @@ impl<'a> Spawner<'a> {
     fn execute(
         &mut self,
         rank: usize,
-        cpus: Option<&[usize]>,
+        bindings: &Bindings,
         supervisor: Pid,
         [socket, stdout, stderr]: [BorrowedFd; 3],
     ) -> io::Result<Infallible> {
@@ -114,12 +113,7 @@ impl<'a> Spawner<'a> {
         if rustix::process::getppid() != Some(supervisor) {
             return Err(rustix::io::Errno::SRCH.into());
         }
-        if let Some(cpus) = cpus {
-            let mut set = CpuSet::new();
-            cpus.iter().for_each(|&cpu| set.set(cpu));
-            // Where binding is forbidden, the job still runs.
-            let _ = rustix::thread::sched_setaffinity(None, &set);
-        }
+        bindings.apply(rank);
         rustix::stdio::dup2_stdin(if rank == 0 { self.job.stdin } else { self.null.as_fd() })?;
         rustix::stdio::dup2_stdout(stdout)?;
         rustix::stdio::dup2_stderr(stderr)?;
@@ -128,7 +122,7 @@ impl<'a> Spawner<'a> {
         rustix::process::setrlimit(Resource::Nofile, self.descriptor_limit)?;
         // Rust programs ignore SIGPIPE, which would be inherited.
         signals::reset(libc::SIGPIPE);
-        signals::mask(libc::SIG_SETMASK, []);
+        signals::mask(libc::SIG_SETMASK, &signals::set([]));
 
         let own = [
             CString::new(format!("PMI_FD={}", self.null.as_raw_fd()))?,

@@ -13,7 +13,7 @@
 use super::output::Output;
 use super::signals::{self, Received, Signals};
 use super::spawn::{self, Program, Spawner};
-use super::{Job, binding, descendants};
+use super::{Bindings, Job, descendants};
 use crate::pmi::{self, Event, Lines, Server, Stage};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -21,7 +21,6 @@ use rustix::io::Errno;
 use rustix::process::{Pid, WaitStatus};
 use std::ffi::c_int;
 use std::io;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 const LINGER: Duration = Duration::from_millis(100);
@@ -71,7 +70,7 @@ enum Ready {
 /// Runs `job` in the freshly forked supervisor, and returns its status.
 pub fn supervise<'a>(job: &'a Job, program: &Program, caller: BorrowedFd<'a>) -> u8 {
     // Signals to the process group are for the caller and the PEs.
-    signals::mask(libc::SIG_BLOCK, 1..=libc::SIGRTMAX());
+    signals::mask(libc::SIG_BLOCK, &signals::set(1..=libc::SIGRTMAX()));
     let mut supervisor = Supervisor {
         job,
         caller: Some(caller),
@@ -103,17 +102,12 @@ impl Supervisor<'_> {
         let mut spawner = Spawner::new(job, program)?;
         self.server = Server::new(size);
 
-        let allowed = binding::allowed()?;
-        let shares =
-            job.bind.then(|| binding::plan(Path::new("/sys/devices/system"), &allowed, size));
+        let bindings = Bindings::new(size, job.bind)?;
         for rank in 0..size {
-            let cpus = shares.as_ref().map(|shares| &shares[rank][..]);
             if job.report_bindings {
-                let state = if cpus.is_some() { "bound to" } else { "not bound, and may use" };
-                let cpus = binding::format(cpus.unwrap_or(&allowed));
-                self.output.say(&format!("{}: PE {rank} is {state} CPUs {cpus}", job.name));
+                self.output.say(&format!("{}: {}", job.name, bindings.report(rank, rank)));
             }
-            let pe = spawner.start(rank, cpus)?;
+            let pe = spawner.start(rank, &bindings)?;
             self.output.add(pe.pipes);
             let (process, socket) = (Some(pe.process), Some(pe.socket));
             self.pes.push(Pe { process, socket, requests: Lines::default() });
