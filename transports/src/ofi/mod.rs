@@ -2,7 +2,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `sys`, `api` | The ABI, and the library loaded at run time |
+//! | `sys`, `api`, `tuning` | The ABI, and the library loaded at run time |
 //! | `choose` | The provider and the device |
 //! | `lane` | A worker's domain, endpoint and completion queue |
 //! | `memory`, `pool` | Registration, and a worker's own buffers |
@@ -15,6 +15,7 @@ mod memory;
 mod peer;
 mod pool;
 mod sys;
+mod tuning;
 mod worker;
 
 use std::ffi::c_int;
@@ -58,7 +59,7 @@ pub fn open(needs: Needs) -> Result<Box<dyn Fabric>> {
 pub fn open_with(needs: Needs, choice: &Choice) -> Result<Box<dyn Fabric>> {
     keeping_signals(|| {
         let api = Api::load(&choice.library)?;
-        let mut candidates = choose::candidates(&api, choice).into_iter();
+        let mut candidates = tuning::with_defaults(|| choose::candidates(&api, choice)).into_iter();
         let mut refusals = Vec::new();
         while let Some(candidate) = candidates.next() {
             let offer = candidate.offer(&api, needs, choice).map_err(Error::Failed);
@@ -72,13 +73,8 @@ pub fn open_with(needs: Needs, choice: &Choice) -> Result<Box<dyn Fabric>> {
             }
         }
         if refusals.is_empty() {
-            refusals.push(format!(
-                "{} has a device here",
-                choice
-                    .provider
-                    .as_ref()
-                    .map_or("none".into(), |name| format!("none called {name}"))
-            ));
+            let called = choice.provider.as_ref().map(|name| format!(" called {name}"));
+            refusals.push(format!("none{} has a device here", called.unwrap_or_default()));
         }
         if let Ok(filter) = std::env::var("FI_PROVIDER") {
             refusals.push(format!("FI_PROVIDER is {filter:?}"));
@@ -153,7 +149,11 @@ impl Ofi {
         }
         let rma = Rma {
             max_transfer,
-            faster_from: if traits.quality >= Quality::LayeredRdma { 0 } else { message },
+            faster_from: if traits.quality >= Quality::LayeredRdma {
+                0
+            } else {
+                message.min(32 << 10)
+            },
             registers_local: provider.asks(sys::FI_MR_LOCAL),
             atomics: needs.native_atomics,
         };

@@ -207,6 +207,45 @@ fn an_idle_worker_sleeps_until_it_is_the_target_of_a_put() {
     }
 }
 
+/// Both sides sleep whenever they may: the target from before the connection, and both while sockets are full.
+#[test]
+fn sleeping_workers_miss_nothing() {
+    const LEN: usize = 16 << 20;
+    fn sleep_until(worker: &mut dyn Worker, holds: impl Fn(&Seen) -> bool) {
+        let (mut seen, deadline) = (Seen::default(), Instant::now() + Duration::from_secs(30));
+        while !holds(&seen) {
+            assert!(Instant::now() < deadline, "no progress");
+            if !worker.progress(&mut seen) && worker.arm() {
+                assert!(is_readable(worker, 20_000), "never woken");
+            }
+        }
+    }
+    for fabric in defaults() {
+        let (mut memory, mut buffer) = (vec![0u8; LEN], vec![1u8; LEN]);
+        let (mut origin, mut target) = (fabric.worker().unwrap(), fabric.worker().unwrap());
+        let endpoint = origin.connect(&target.address()).unwrap();
+        // SAFETY: both vectors outlive the workers, and have the transfers' length.
+        std::thread::scope(|scope| unsafe {
+            let (_, key) = target.register(memory.as_mut_ptr(), LEN, true).unwrap();
+            let remote =
+                Remote { endpoint, region: origin.import(endpoint, &key).unwrap(), offset: 0 };
+            let local = Local { start: buffer.as_mut_ptr(), len: LEN, region: None };
+            let sleeper =
+                scope.spawn(|| sleep_until(&mut *target, |seen| !seen.messages.is_empty()));
+            while origin.put(local, remote, 0) == Err(Error::Busy) && !sleeper.is_finished() {
+                origin.progress(&mut Seen::default());
+            }
+            origin.flush(endpoint, 0).unwrap();
+            sleep_until(&mut *origin, |seen| seen.done.len() == 2);
+            local.start.write_bytes(0, LEN);
+            origin.get(local, remote, 0).unwrap();
+            sleep_until(&mut *origin, |seen| seen.done.len() == 1);
+            origin.send(endpoint, b"end").unwrap();
+        });
+        assert!(buffer == vec![1; LEN]);
+    }
+}
+
 #[test]
 fn a_peer_that_has_gone_is_named() {
     struct Failures(Vec<Option<Endpoint>>);
@@ -293,13 +332,14 @@ fn malformed_addresses_and_keys_are_refused() {
     }
 }
 
-/// Runs itself again, since only the first load in a process installs handlers.
+/// Runs itself again, since only the first load in a process installs handlers and reads the environment.
 #[test]
-fn loading_leaves_signal_handlers_alone() {
+fn loading_leaves_the_process_alone_and_takes_little_memory() {
     if std::env::var_os("FRESH_PROCESS").is_none() {
         let output = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "ofi::loading_leaves_signal_handlers_alone"])
+            .args(["--exact", "ofi::loading_leaves_the_process_alone_and_takes_little_memory"])
             .env("FRESH_PROCESS", "1")
+            .env_remove("FI_OFI_RXM_MSG_RX_SIZE")
             .output()
             .unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
@@ -315,8 +355,14 @@ fn loading_leaves_signal_handlers_alone() {
         (1..libc::SIGRTMIN()).map(handler).collect()
     };
     let before = handlers();
-    for fabric in defaults() {
-        connected(&*fabric);
-    }
+    let fabrics = defaults();
+    let _four_workers = fabrics.each_ref().map(|fabric| connected(&**fabric));
+    assert_eq!(std::env::var_os("FI_OFI_RXM_MSG_RX_SIZE"), None);
+    let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let resident =
+        pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * rustix::param::page_size();
+    let limit_mib =
+        if fabrics[0].properties().library.starts_with("libfabric 1.17") { 120 } else { 200 };
+    assert!(resident < limit_mib << 20, "{resident}");
     assert_eq!(handlers(), before);
 }
