@@ -229,6 +229,12 @@ mod tests {
 
     #[test]
     fn layouts_and_constants_match_the_system_headers() {
+        if !farside_tests::require(
+            std::path::Path::new("/usr/include/rdma/fabric.h").exists(),
+            "libfabric-dev",
+        ) {
+            return;
+        }
         let headers =
             ["fabric", "fi_atomic", "fi_cm", "fi_domain", "fi_endpoint", "fi_eq", "fi_rma"];
         let mut source: String = headers.map(|name| format!("#include <rdma/{name}.h>\n")).concat();

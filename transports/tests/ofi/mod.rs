@@ -11,6 +11,13 @@ use super::*;
 const PLAIN: Needs = Needs { processes: 2, native_atomics: false };
 const ATOMICS: Needs = Needs { processes: 2, native_atomics: true };
 
+fn installed() -> bool {
+    farside_tests::require(
+        std::path::Path::new("/usr/include/rdma/fabric.h").exists(),
+        "libfabric-dev",
+    )
+}
+
 fn system(provider: Option<&str>) -> Choice {
     Choice { provider: provider.map(Into::into), interface: Some("lo".into()), ..Choice::default() }
 }
@@ -88,6 +95,9 @@ fn refusal(needs: Needs, choice: Choice) -> String {
 
 #[test]
 fn default_providers_keep_the_contract() {
+    if !installed() {
+        return;
+    }
     library_keeps_the_contract(|needs| open_with(needs, &system(None)));
     for fabric in defaults() {
         assert_eq!(fabric.properties().quality, Quality::Tcp);
@@ -96,6 +106,9 @@ fn default_providers_keep_the_contract() {
 
 #[test]
 fn contexts_of_scalable_endpoints_keep_the_contract() {
+    if !installed() {
+        return;
+    }
     let fabric = open_with(ATOMICS, &system(Some("sockets"))).unwrap();
     assert!(
         fabric.properties().remarks.iter().any(|remark| remark.starts_with("scalable endpoints"))
@@ -108,6 +121,9 @@ fn contexts_of_scalable_endpoints_keep_the_contract() {
 
 #[test]
 fn registration_modes_of_hardware_are_obeyed() {
+    if !installed() {
+        return;
+    }
     static READ_ONLY: [u8; 64] = [7; 64];
     for fabric in hardware() {
         keeps_the_contract(&*fabric, &*fabric);
@@ -131,6 +147,9 @@ fn registration_modes_of_hardware_are_obeyed() {
 
 #[test]
 fn a_flush_covers_every_put_before_it() {
+    if !installed() {
+        return;
+    }
     const PUTS: usize = 1000;
     for fabric in hardware().into_iter().chain(defaults()) {
         let mut memory = vec![0; PUTS];
@@ -165,6 +184,9 @@ fn a_flush_covers_every_put_before_it() {
 
 #[test]
 fn a_flood_is_held_back_and_loses_nothing() {
+    if !installed() {
+        return;
+    }
     for fabric in hardware().into_iter().chain(defaults()) {
         let (mut pair, to) = connected(&*fabric);
         let message = noise(fabric.properties().max_message);
@@ -191,6 +213,9 @@ fn is_readable(worker: &dyn Worker, milliseconds: i32) -> bool {
 
 #[test]
 fn an_idle_worker_sleeps_until_it_is_the_target_of_a_put() {
+    if !installed() {
+        return;
+    }
     for fabric in defaults() {
         let mut memory = [0];
         let (mut pair, to) = connected(&*fabric);
@@ -210,6 +235,9 @@ fn an_idle_worker_sleeps_until_it_is_the_target_of_a_put() {
 /// Both sides sleep whenever they may: the target from before the connection, and both while sockets are full.
 #[test]
 fn sleeping_workers_miss_nothing() {
+    if !installed() {
+        return;
+    }
     const LEN: usize = 16 << 20;
     fn sleep_until(worker: &mut dyn Worker, holds: impl Fn(&Seen) -> bool) {
         let (mut seen, deadline) = (Seen::default(), Instant::now() + Duration::from_secs(30));
@@ -248,6 +276,9 @@ fn sleeping_workers_miss_nothing() {
 
 #[test]
 fn a_peer_that_has_gone_is_named() {
+    if !installed() {
+        return;
+    }
     struct Failures(Vec<Option<Endpoint>>);
     impl Events for Failures {
         fn message(&mut self, _: &[u8]) {}
@@ -290,6 +321,9 @@ fn a_peer_that_has_gone_is_named() {
 
 #[test]
 fn the_best_provider_wins_and_refusals_say_why() {
+    if !installed() {
+        return;
+    }
     let fabric = open_with(PLAIN, &double(None)).unwrap();
     let properties = fabric.properties();
     assert_eq!((&*properties.provider, properties.quality), ("cxi", Quality::Rdma));
@@ -322,6 +356,9 @@ fn the_best_provider_wins_and_refusals_say_why() {
 
 #[test]
 fn malformed_addresses_and_keys_are_refused() {
+    if !installed() {
+        return;
+    }
     for fabric in hardware().into_iter().chain(defaults()) {
         let (mut pair, to) = connected(&*fabric);
         let address = pair.target.address();
@@ -335,6 +372,9 @@ fn malformed_addresses_and_keys_are_refused() {
 /// Runs itself again, since only the first load in a process installs handlers and reads the environment.
 #[test]
 fn loading_leaves_the_process_alone_and_takes_little_memory() {
+    if !installed() {
+        return;
+    }
     if std::env::var_os("FRESH_PROCESS").is_none() {
         let output = Command::new(std::env::current_exe().unwrap())
             .args(["--exact", "ofi::loading_leaves_the_process_alone_and_takes_little_memory"])
