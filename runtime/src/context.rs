@@ -5,7 +5,7 @@
 
 use crate::net::Channel;
 use crate::route::{Access, ROUTES, Route};
-use crate::shm::{self, Atomic, Strided};
+use crate::shm::{self, Atomic, AtomicOp, Strided, Width};
 use crate::{Job, Result, error};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
@@ -18,6 +18,30 @@ pub enum Completion {
     Blocking,
     /// By the end of the next `quiet`.
     Nonblocking,
+}
+
+/// What becomes of the value that an atomic operation replaces.
+#[derive(Clone, Copy)]
+enum Old {
+    Unwanted,
+    Returned,
+    Stored(*mut u8),
+}
+
+impl Old {
+    /// # Safety
+    /// As for [`Atomic::apply`], and a place for the value is valid.
+    #[inline(always)]
+    unsafe fn apply(self, atomic: Atomic, word: *mut u8) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let value = atomic.apply(word);
+            if let Self::Stored(place) = self {
+                atomic.width.store(place, value);
+            }
+            value
+        }
+    }
 }
 
 /// A stream of operations that is ordered and completed apart from all others. Any number of
@@ -279,42 +303,15 @@ impl Context {
     /// Applies `atomic` to `word` on `pe`, by the next `quiet`.
     #[inline(always)]
     pub unsafe fn update(&self, word: *mut u8, atomic: Atomic, pe: usize) -> Result {
-        // SAFETY: the route vouches for the word and its alignment.
-        unsafe {
-            let Some(target) = ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe)
-            else {
-                return self.atomic_cold(
-                    word,
-                    Atomic { ..atomic },
-                    pe,
-                    None,
-                    Completion::Nonblocking,
-                );
-            };
-            atomic.apply(target);
-        }
-        Ok(())
+        // SAFETY: the caller's promise.
+        unsafe { self.atomic(word, atomic, pe, Old::Unwanted) }.map(drop)
     }
 
     /// Applies `atomic` to `word` on `pe`, and returns the old value.
     #[inline(always)]
     pub unsafe fn fetch(&self, word: *mut u8, atomic: Atomic, pe: usize) -> Result<u64> {
-        // SAFETY: the route vouches for the word and its alignment. The cold call has written
-        // `old`, or on a little-endian machine its low half, when it returns.
-        unsafe {
-            if let Some(target) = ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe) {
-                return Ok(atomic.apply(target));
-            }
-            let mut old = 0_u64;
-            self.atomic_cold(
-                word,
-                Atomic { ..atomic },
-                pe,
-                Some((&raw mut old).cast()),
-                Completion::Blocking,
-            )?;
-            Ok(old)
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.atomic(word, atomic, pe, Old::Returned) }
     }
 
     /// Applies `atomic` to `word` on `pe`, and writes the old value to `old` by the next `quiet`.
@@ -326,21 +323,26 @@ impl Context {
         atomic: Atomic,
         pe: usize,
     ) -> Result {
+        // SAFETY: the caller's promise.
+        unsafe { self.atomic(word, atomic, pe, Old::Stored(old)) }.map(drop)
+    }
+
+    #[inline(always)]
+    unsafe fn atomic(&self, word: *mut u8, atomic: Atomic, pe: usize, old: Old) -> Result<u64> {
         // SAFETY: the route vouches for the word and its alignment, and the caller for `old`.
         unsafe {
-            let Some(target) = ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe)
-            else {
-                return self.atomic_cold(
+            match ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe) {
+                Some(target) => Ok(old.apply(atomic, target)),
+                // Taken apart, it stays in registers on the mapped path.
+                None => self.atomic_cold(
                     word,
-                    Atomic { ..atomic },
+                    (atomic.op, atomic.width),
+                    (atomic.operand, atomic.expected),
                     pe,
-                    Some(old),
-                    Completion::Nonblocking,
-                );
-            };
-            atomic.width.store(old, atomic.apply(target));
+                    old,
+                ),
+            }
         }
-        Ok(())
     }
 
     #[cold]
@@ -348,25 +350,29 @@ impl Context {
     unsafe fn atomic_cold(
         &self,
         word: *mut u8,
-        atomic: Atomic,
+        (op, width): (AtomicOp, Width),
+        (operand, expected): (u64, u64),
         pe: usize,
-        old: Option<*mut u8>,
-        when: Completion,
-    ) -> Result {
-        let job = Job::current()?;
-        // SAFETY: as in `fetch_into`.
+        old: Old,
+    ) -> Result<u64> {
+        let (job, atomic) = (Job::current()?, Atomic { op, width, operand, expected });
+        let mut returned = 0_u64;
+        let (place, when) = match old {
+            Old::Unwanted => (None, Completion::Nonblocking),
+            Old::Stored(place) => (Some(place), Completion::Nonblocking),
+            // Four bytes fill the low half, on a little-endian machine.
+            Old::Returned => (Some((&raw mut returned).cast()), Completion::Blocking),
+        };
+        // SAFETY: as in `atomic`. A blocking atomic is done with `returned` when it returns.
         unsafe {
-            match job.route(Access::Atomic, word, atomic.width as usize, pe)? {
-                Route::Mapped(target) => {
-                    let value = atomic.apply(target);
-                    old.inspect(|&old| atomic.width.store(old, value));
-                }
+            match job.route(Access::Atomic, word, width as usize, pe)? {
+                Route::Mapped(target) => return Ok(old.apply(atomic, target)),
                 Route::Remote(offset) => {
-                    self.channel(job)?.atomic(pe, offset, atomic, old, when)?
+                    self.channel(job)?.atomic(pe, offset, atomic, place, when)?
                 }
             }
         }
-        Ok(())
+        Ok(returned)
     }
 
     /// A put, and then `update` of the word `signal` on the same PE, which arrives after the data.

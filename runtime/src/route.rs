@@ -47,7 +47,7 @@ impl Span {
     #[inline(always)]
     fn offset_of(&self, address: usize, len: usize) -> Option<usize> {
         let offset = address.wrapping_sub(self.start.load(Relaxed));
-        (self.len.load(Relaxed).checked_sub(offset)? >= len).then_some(offset)
+        (offset.saturating_add(len) <= self.len.load(Relaxed)).then_some(offset)
     }
 }
 

@@ -36,6 +36,7 @@ pub struct Settings {
     pub transport: Transport,
     pub atomics: Atomics,
     pub pes_per_node: Option<usize>,
+    pub timeout: Option<usize>,
     pub log: Option<tracing_subscriber::filter::Targets>,
 }
 
@@ -102,6 +103,12 @@ pub const TABLE: &[Setting] = &[
         apply: |s, text| {
             text.parse().ok().filter(|&pes| pes > 0).map(|pes| s.pes_per_node = Some(pes))
         },
+    },
+    Setting {
+        name: "FARSIDE_TIMEOUT",
+        values: "whole seconds, or 0 for no limit",
+        meaning: "How long a PE on another node may leave an operation unanswered. The default is 60.",
+        apply: |s, text| text.parse().ok().map(|seconds| s.timeout = Some(seconds)),
     },
     Setting {
         name: "FARSIDE_LOG",

@@ -37,6 +37,16 @@ impl Waiter {
         }
     }
 
+    /// Lets time pass for one who has `others` ahead in a queue. Checking less often leaves the
+    /// contended word to them.
+    #[inline]
+    pub fn pause_behind(&mut self, others: u32) {
+        if !ROUTES.crowded() {
+            (0..others.min(64) * 4).for_each(|_| std::hint::spin_loop());
+        }
+        self.pause();
+    }
+
     /// Lets a little time pass, while `word` holds `seen`. Whoever changes it calls [`wake`].
     #[inline]
     pub fn pause_on(&mut self, word: &AtomicU32, seen: u32, sleepers: &AtomicU32) {

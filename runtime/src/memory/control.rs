@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-/// A PE's control block. It starts as zeros.
+/// A PE's control block. It starts as zeros. The second half of its huge page is the PE's mailbox.
 #[repr(C)]
 pub struct Control {
     /// Set once the PE has begun its last finalize, and so joins no more collectives.
@@ -17,8 +17,6 @@ pub struct Control {
 /// A structure of which each PE has at most one.
 #[derive(Clone, Copy, Debug)]
 pub enum Anchor {
-    /// The queue for operations on memory that is not mapped.
-    Mailbox,
     /// Where two-sided messages arrive.
     Messages,
     /// What one-sided windows share.

@@ -79,7 +79,7 @@ impl Globals {
     pub(crate) fn log(&self) {
         match WHY_NOT_ADOPTED.get() {
             Some(why) => tracing::info!("peers reach the globals by messages, because {why}"),
-            None => tracing::debug!("globals at {:#x?} are shared", self.ranges),
+            None => tracing::debug!("globals at {:x?} are shared", self.ranges),
         }
     }
 }

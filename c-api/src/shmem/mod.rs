@@ -1,0 +1,48 @@
+//! The OpenSHMEM routines.
+
+mod collective;
+mod heap;
+mod rma;
+mod setup;
+mod team;
+mod wait;
+
+use farside_runtime::{Result, ensure, fatal};
+
+/// Runs the body of every routine. An error ends the job.
+#[inline(always)]
+fn enter<T>(routine: &'static str, body: impl FnOnce() -> Result<T>) -> T {
+    body().unwrap_or_else(|cause| fatal(routine, cause))
+}
+
+/// Stores a result through a pointer of the program's.
+unsafe fn write<T>(place: *mut T, value: T) -> Result {
+    ensure!(!place.is_null(), InvalidArgument, "the pointer for a result is NULL");
+    // SAFETY: the crate's contract.
+    unsafe { place.write(value) };
+    Ok(())
+}
+
+#[allow(
+    non_snake_case,
+    unused_unsafe,
+    clippy::undocumented_unsafe_blocks,
+    clippy::unused_unit,
+    reason = "generated"
+)]
+mod entry_points {
+    use super::collective::{count, on_set, on_team};
+    use super::rma::{Target, compare_swap, read, with};
+    use super::team::TeamConfig;
+    use super::{collective, enter, heap, rma, setup, team, wait, write};
+    use crate::kernels::LongDouble;
+    use ::shmem::raw::{CtxHandle, Library, STANDARD, TeamHandle, lock};
+    use farside_collectives::Prefix;
+    use farside_runtime::AtomicOp;
+    use farside_runtime::Completion::{Blocking, Nonblocking};
+    use farside_runtime::reduce::{And, Complex, Max, Min, Or, Product, Sum, Xor};
+    use std::ffi::{c_char, c_int, c_long};
+    use std::mem::MaybeUninit;
+
+    include!(concat!(env!("OUT_DIR"), "/shmem.rs"));
+}

@@ -1,0 +1,195 @@
+//! Puts, gets, atomics and signals: from C's types to bytes and widths.
+
+use farside_runtime::{Atomic, AtomicOp, Completion, Context, Job, Result, Strided, Width, error};
+use shmem::raw::{Ctx, CtxHandle};
+use std::ffi::c_int;
+use std::marker::PhantomData;
+
+/// A context, and a PE in the world's numbering.
+pub(super) struct Target {
+    context: &'static Context,
+    pe: usize,
+}
+
+#[inline(always)]
+pub(super) fn bytes<T>(count: usize) -> usize {
+    // A length that saturates is refused as too long.
+    count.saturating_mul(size_of::<T>())
+}
+
+/// `count` blocks of `block` elements, with the destination's and the source's strides in elements.
+#[inline(always)]
+pub(super) fn shape<T>(strides: [isize; 2], block: usize, count: usize) -> Strided {
+    let [dest_stride, source_stride] =
+        strides.map(|stride| stride.saturating_mul(size_of::<T>() as isize));
+    Strided { block: bytes::<T>(block), count, dest_stride, source_stride }
+}
+
+/// An atomic operation on a `T`, which has four or eight bytes.
+pub(super) struct Typed<T>(Atomic, PhantomData<T>);
+
+#[inline(always)]
+fn to_bits<T: Copy>(value: T) -> u64 {
+    let mut bits = 0;
+    // SAFETY: a `T` is a number that fits in the low bytes.
+    unsafe { (&raw mut bits).cast::<T>().write(value) };
+    bits
+}
+
+#[inline(always)]
+fn typed<T>(op: AtomicOp, operand: u64, expected: u64) -> Typed<T> {
+    const { assert!(size_of::<T>() == 4 || size_of::<T>() == 8) };
+    let width = if size_of::<T>() == 4 { Width::Four } else { Width::Eight };
+    Typed(Atomic { op, width, operand, expected }, PhantomData)
+}
+
+#[inline(always)]
+pub(super) fn read<T>() -> Typed<T> {
+    typed(AtomicOp::Fetch, 0, 0)
+}
+
+#[inline(always)]
+pub(super) fn with<T: Copy>(op: AtomicOp, operand: T) -> Typed<T> {
+    typed(op, to_bits(operand), 0)
+}
+
+#[inline(always)]
+pub(super) fn compare_swap<T: Copy>(expected: T, operand: T) -> Typed<T> {
+    typed(AtomicOp::CompareSwap, to_bits(operand), to_bits(expected))
+}
+
+// Each method hands the crate's contract on to the context's.
+#[allow(unsafe_op_in_unsafe_fn)]
+impl Target {
+    #[inline(always)]
+    pub(super) unsafe fn new(ctx: CtxHandle, pe: c_int) -> Result<Self> {
+        if ctx == CtxHandle::DEFAULT {
+            return Ok(Self { context: Ctx::DEFAULT.context(), pe: pe as usize });
+        }
+        let ctx = ctx.get()?;
+        Ok(Self { context: ctx.context(), pe: ctx.world_pe(pe as usize)? })
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn put<T>(
+        self,
+        dest: *mut T,
+        source: *const T,
+        count: usize,
+        when: Completion,
+    ) -> Result {
+        self.context.put(dest.cast(), source.cast(), bytes::<T>(count), self.pe, when)
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn get<T>(
+        self,
+        dest: *mut T,
+        source: *const T,
+        count: usize,
+        when: Completion,
+    ) -> Result {
+        self.context.get(dest.cast(), source.cast(), bytes::<T>(count), self.pe, when)
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn put_value<T: Copy>(self, dest: *mut T, value: T) -> Result {
+        self.context.put_value(dest, value, self.pe)
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn get_value<T: Copy>(self, source: *const T) -> Result<T> {
+        self.context.get_value(source, self.pe)
+    }
+
+    pub(super) unsafe fn put_strided<T>(
+        self,
+        dest: *mut T,
+        source: *const T,
+        strides: [isize; 2],
+        block: usize,
+        count: usize,
+    ) -> Result {
+        self.context.put_strided(
+            dest.cast(),
+            source.cast(),
+            &shape::<T>(strides, block, count),
+            self.pe,
+        )
+    }
+
+    pub(super) unsafe fn get_strided<T>(
+        self,
+        dest: *mut T,
+        source: *const T,
+        strides: [isize; 2],
+        block: usize,
+        count: usize,
+    ) -> Result {
+        self.context.get_strided(
+            dest.cast(),
+            source.cast(),
+            &shape::<T>(strides, block, count),
+            self.pe,
+        )
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn update<T>(self, word: *mut T, atomic: Typed<T>) -> Result {
+        self.context.update(word.cast(), atomic.0, self.pe)
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn fetch<T: Copy>(self, word: *mut T, atomic: Typed<T>) -> Result<T> {
+        Ok(std::mem::transmute_copy(&self.context.fetch(word.cast(), atomic.0, self.pe)?))
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn fetch_into<T>(
+        self,
+        old: *mut T,
+        word: *mut T,
+        atomic: Typed<T>,
+    ) -> Result {
+        self.context.fetch_into(old.cast(), word.cast(), atomic.0, self.pe)
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn put_signal<T>(
+        self,
+        dest: *mut T,
+        source: *const T,
+        count: usize,
+        signal: (*mut u64, u64, c_int),
+        when: Completion,
+    ) -> Result {
+        self.put_bytes_and_signal((dest.cast(), source.cast(), bytes::<T>(count)), signal, when)
+    }
+
+    #[inline]
+    unsafe fn put_bytes_and_signal(
+        self,
+        data: (*mut u8, *const u8, usize),
+        (word, value, op): (*mut u64, u64, c_int),
+        when: Completion,
+    ) -> Result {
+        let op = match op {
+            0 => AtomicOp::Set,
+            1 => AtomicOp::Add,
+            _ => return Err(error!(InvalidArgument, "{op} is not a SHMEM_SIGNAL_ operation")),
+        };
+        self.context.put_signal(data, (word.cast(), Atomic::wide(op, value)), self.pe, when)
+    }
+}
+
+/// Checks the PEs, and completes the operations to all of them and to the rest.
+pub(super) unsafe fn pe_quiet(ctx: CtxHandle, pes: *const c_int, count: usize) -> Result {
+    let job = Job::current()?;
+    if count == 0 || ctx == CtxHandle::INVALID {
+        return Ok(());
+    }
+    // SAFETY: the crate's contract.
+    let (ctx, pes) = unsafe { (ctx.get()?, std::slice::from_raw_parts(pes, count)) };
+    pes.iter().try_for_each(|&pe| job.check_pe(ctx.world_pe(pe as usize)?))?;
+    ctx.context().quiet()
+}

@@ -1,0 +1,3 @@
+//! One-sided communication between processes: OpenSHMEM in Rust.
+
+pub mod raw;
