@@ -121,3 +121,49 @@ fn format(cpus: &[usize]) -> String {
     };
     cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two nodes of four cores. As on most machines, the second threads are numbered last.
+    fn shares(allowed: &str, pes: usize) -> String {
+        let system = tempfile::tempdir().unwrap();
+        let write = |file: String, text: String| {
+            let path = system.path().join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text + "\n").unwrap();
+        };
+        write("node/online".into(), "0-1".into());
+        write("node/node0/cpulist".into(), "0-3,8-11".into());
+        write("node/node1/cpulist".into(), "4-7,12-15".into());
+        for cpu in 0..16 {
+            let siblings = format!("{},{}", cpu % 8, cpu % 8 + 8);
+            write(format!("cpu/cpu{cpu}/topology/thread_siblings_list"), siblings);
+        }
+        let shares = plan(system.path(), &parse(allowed), pes);
+        shares.iter().map(|share| format(share)).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn cores_and_nodes_stay_together() {
+        assert_eq!(shares("0-15", 1), "0-15");
+        assert_eq!(shares("0-15", 2), "0-3,8-11 4-7,12-15");
+        assert_eq!(shares("0-15", 3), "0-1,8-9 2-3,10-11 4-7,12-15");
+        assert_eq!(shares("0-15", 8), "0,8 1,9 2,10 3,11 4,12 5,13 6,14 7,15");
+        assert_eq!(shares("0-15", 10), "0 8 1,9 2,10 3,11 4 12 5,13 6,14 7,15");
+    }
+
+    #[test]
+    fn only_allowed_cpus_are_shared() {
+        assert_eq!(shares("2-7", 3), "2-3 4-5 6-7");
+        assert_eq!(shares("3-7", 2), "4-5 6-7");
+        assert_eq!(shares("0,4,8", 3), "0 8 4");
+        assert_eq!(shares("0-1", 5), "0 0 0 1 1");
+    }
+
+    #[test]
+    fn an_unknown_machine_is_flat() {
+        assert_eq!(plan("/nonexistent".as_ref(), &[1, 2, 5, 6], 2), [[1, 2], [5, 6]]);
+    }
+}

@@ -10,6 +10,7 @@
 
 mod binding;
 mod descendants;
+pub(crate) mod lifeline;
 mod output;
 pub(crate) mod signals;
 mod spawn;
@@ -81,7 +82,7 @@ impl Job<'_> {
     pub fn run(&self) -> io::Result<u8> {
         let program = spawn::Program::new(self)?;
         let (mut link, far_end) = UnixStream::pair()?;
-        let forwarded = self.own_process.then(|| Signals::catch(&signals::FORWARDED));
+        let forwarded = self.own_process.then(|| Signals::catch(&signals::forwarded()));
         let forwarded = forwarded.transpose()?;
         if self.own_process {
             descendants::adopt_orphans()?;

@@ -71,7 +71,7 @@ impl<'a> Output<'a> {
     /// The open pipes whose sink has room, or all open pipes if the job is `ending`.
     pub fn pipes(&self, ending: bool) -> impl Iterator<Item = (usize, BorrowedFd<'_>)> {
         // PEs that are being ended need room to flush, but must not fill the memory.
-        let limit = if ending { 64 * BACKLOG } else { BACKLOG };
+        let limit = if ending { 8 * BACKLOG } else { BACKLOG };
         self.sources.iter().enumerate().filter_map(move |(index, source)| {
             let room = self.sinks[source.sink].queue.len() < limit;
             Some((index, source.pipe.as_ref().filter(|_| room)?.as_fd()))

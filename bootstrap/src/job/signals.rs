@@ -4,11 +4,20 @@ use rustix::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ffi::c_int;
 use std::io;
 
-/// The signals that a launcher passes on to its PEs.
-pub const FORWARDED: [c_int; 7] = {
-    use libc::*;
+/// The signals that a launcher passes on to its PEs: not those that `nohup` has it ignore.
+pub fn forwarded() -> Vec<c_int> {
+    use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    // SAFETY: zero is a valid `sigaction`, and the call only reads the current one.
+    let heeded = |&number: &c_int| unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(number, std::ptr::null(), &mut action);
+        action.sa_sigaction != libc::SIG_IGN
+    };
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM]
-};
+        .into_iter()
+        .filter(heeded)
+        .collect()
+}
 
 /// A signal that the launcher received.
 #[derive(Clone, Copy)]

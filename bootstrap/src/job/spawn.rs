@@ -3,7 +3,7 @@
 //! `std::process::Command` would take the environment's lock, which another thread may have held
 //! when the supervisor was forked, and would wait for each `exec` before the next PE could start.
 
-use super::{Bindings, Job, fork, signals};
+use super::{Bindings, Job, fork, lifeline, signals};
 use crate::environment::{OWNER, SERVER};
 use crate::pmi;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -16,6 +16,8 @@ use std::ffi::{CString, OsString, c_char};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
+const MAX_PES: usize = 8192;
+
 /// The command and the environment that all PEs have in common.
 pub struct Program {
     arguments: Vec<CString>,
@@ -27,12 +29,18 @@ impl Program {
         if job.command.is_empty() {
             return Err(io::Error::other("no program to run"));
         }
+        if job.size.get() > MAX_PES {
+            return Err(io::Error::other(format!(
+                "a node runs at most {MAX_PES} PEs, not {}",
+                job.size
+            )));
+        }
         let mut variables: Vec<(OsString, OsString)> = std::env::vars_os().collect();
         for variable in &job.variables {
             variables.retain(|(name, _)| *name != variable.0);
             variables.push(variable.clone());
         }
-        let replaced = ["PMI_FD", "PMI_RANK", "PMI_SIZE", SERVER, OWNER];
+        let replaced = ["PMI_FD", "PMI_RANK", "PMI_SIZE", SERVER, OWNER, lifeline::VARIABLE];
         variables.retain(|(name, _)| replaced.iter().all(|ours| name != ours));
         let assignment = |(name, value): &(OsString, OsString)| {
             CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
@@ -59,13 +67,14 @@ pub struct Spawner<'a> {
     /// `/dev/null`. In a PE, its number is then given to the PMI socket.
     null: OwnedFd,
     descriptor_limit: Rlimit,
+    lifeline: String,
 }
 
 impl<'a> Spawner<'a> {
     /// Raises this process's limit on descriptors, of which each PE takes three.
     pub fn new(job: &'a Job, program: &'a Program) -> io::Result<Self> {
         let limit = rustix::process::getrlimit(Resource::Nofile);
-        let needed = (job.size.get() as u64).saturating_mul(3).saturating_add(16);
+        let needed = 3 * job.size.get() as u64 + 16;
         if let Some(most) = limit.maximum.filter(|&most| most < needed) {
             return Err(io::Error::other(format!(
                 "{} PEs need {needed} descriptors, and the limit is {most} (ulimit -Hn)",
@@ -75,7 +84,7 @@ impl<'a> Spawner<'a> {
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
         // Shell scripts feel free to use the descriptors up to 9.
         let null = rustix::io::fcntl_dupfd_cloexec(std::fs::File::open("/dev/null")?, 10)?;
-        Ok(Self { job, program, null, descriptor_limit: limit })
+        Ok(Self { job, program, null, descriptor_limit: limit, lifeline: lifeline::create()? })
     }
 
     /// Starts PE `rank`. A failure to execute arrives on its socket.
@@ -126,6 +135,7 @@ impl<'a> Spawner<'a> {
 
         let own = [
             CString::new(format!("PMI_FD={}", self.null.as_raw_fd()))?,
+            CString::new(format!("{}={}", lifeline::VARIABLE, self.lifeline))?,
             CString::new(format!("PMI_RANK={rank}"))?,
             CString::new(format!("PMI_SIZE={}", self.job.size))?,
             CString::new(format!("{SERVER}={}", rustix::fs::fstat(socket)?.st_ino))?,

@@ -29,6 +29,10 @@ const LINGER_SIGNALLED: Duration = Duration::from_secs(1);
 const FLUSH: Duration = Duration::from_millis(300);
 /// How long to wait for a killed process that is not a PE. It may belong to another user.
 const KILL: Duration = Duration::from_secs(2);
+/// A signal that follows another this closely is a copy: `timeout` sends two.
+const ECHO: Duration = Duration::from_millis(100);
+/// How long an interrupted job waits for a reader that takes none of its remaining output.
+const STALL: Duration = Duration::from_millis(500);
 /// How often signals are repeated.
 const REPEAT: Duration = Duration::from_millis(10);
 
@@ -47,8 +51,8 @@ struct Supervisor<'a> {
     server: Server,
     output: Output<'a>,
     status: Option<u8>,
-    /// The last signal that asked the job to end.
-    interrupt: Option<c_int>,
+    /// The last signal that asked the job to end, and when it came.
+    interrupt: Option<(c_int, Instant)>,
     ending: Option<Ending>,
 }
 
@@ -120,7 +124,7 @@ impl Supervisor<'_> {
 
     fn run(&mut self, ended: &Signals) -> io::Result<()> {
         loop {
-            self.wait(Some(ended))?;
+            self.wait(Some(ended), self.ending.map(|ending| ending.next_signal))?;
             if ended.take().is_some() && !descendants::reap(|child, how| self.judge(child, how)) {
                 return Ok(());
             }
@@ -147,33 +151,29 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Delivers the rest of the output, unless the user has lost patience with its reader.
+    /// Delivers the rest of the output, unless the job was interrupted and its reader is stuck.
     fn finish(mut self) -> u8 {
         self.pes.clear();
         self.output.close();
-        let mut give_up = None;
         loop {
             self.output.write();
             match self.output.failure() {
                 None | Some(Errno::PIPE) => {}
                 Some(error) => self.fail(1, &format!("cannot write the job's output: {error}")),
             }
-            if self.caller.is_none() || self.interrupt.is_some() {
-                give_up.get_or_insert_with(|| Instant::now() + FLUSH);
-            }
-            // All that `wait` takes from this is when to wake.
-            self.ending = give_up.map(|at| Ending { flush_from: at, next_signal: at });
             if self.output.backlogged().next().is_none() {
                 return self.status.unwrap_or(0);
             }
-            if give_up.is_some_and(|at| at <= Instant::now()) || self.wait(None).is_err() {
+            let impatient = self.caller.is_none() || self.interrupt.is_some();
+            if !matches!(self.wait(None, impatient.then(|| Instant::now() + STALL)), Ok(true)) {
                 return self.status.unwrap_or(1);
             }
         }
     }
 
-    /// Sleeps until something happens, and serves the descriptors that are ready.
-    fn wait(&mut self, ended: Option<&Signals>) -> io::Result<()> {
+    /// Sleeps until `deadline` or until descriptors are ready, and serves those.
+    /// Returns whether there were any.
+    fn wait(&mut self, ended: Option<&Signals>, deadline: Option<Instant>) -> io::Result<bool> {
         let sockets = self.pes.iter().enumerate();
         let sockets = sockets.filter_map(|(rank, pe)| Some((rank, pe.socket.as_ref()?.as_fd())));
         let pipes = self.output.pipes(self.ending.is_some());
@@ -187,11 +187,12 @@ impl Supervisor<'_> {
             sinks.map(|file| (Ready::Other, PollFd::from_borrowed_fd(file, PollFlags::OUT)));
         let (meanings, mut files): (Vec<_>, Vec<_>) = inputs.chain(sinks).unzip();
 
-        let deadlines = [self.ending.map(|ending| ending.next_signal), self.output.deadline()];
+        let deadlines = [deadline, self.output.deadline()];
         let timeout = deadlines.into_iter().flatten().min().and_then(|deadline| {
             Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok()
         });
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut files, timeout.as_ref()))?;
+        let count =
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut files, timeout.as_ref()))?;
 
         let ready: Vec<_> = files.iter().map(|file| !file.revents().is_empty()).collect();
         for (meaning, _) in meanings.into_iter().zip(ready).filter(|(_, ready)| *ready) {
@@ -203,7 +204,7 @@ impl Supervisor<'_> {
             }
         }
         self.output.write();
-        Ok(())
+        Ok(count > 0)
     }
 
     fn hear_caller(&mut self) {
@@ -214,20 +215,25 @@ impl Supervisor<'_> {
             return self.wind_up();
         }
         let Received { number, from_keyboard } = Received::from_byte(byte[0]);
+        if matches!(number, libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM) {
+            match self.interrupt.replace((number, Instant::now())) {
+                Some((last, at)) if last == number && at.elapsed() < ECHO => return,
+                // A debugger that runs as the only PE takes Ctrl-C as often as it is pressed.
+                Some(_) if !from_keyboard || self.job.size.get() > 1 => {
+                    self.interrupted(number);
+                    self.wind_up();
+                }
+                _ => {}
+            }
+        }
         if !from_keyboard {
             let processes = self.pes.iter().filter_map(|pe| pe.process);
             processes.for_each(|process| descendants::signal(process, number));
         }
-        // A debugger that runs as the only PE takes Ctrl-C as often as it is pressed.
-        let insisted = self.interrupt.is_some() && !(from_keyboard && self.job.size.get() == 1);
-        if matches!(number, libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM) {
-            self.interrupt = Some(number);
-            if insisted {
-                let cause = format!("the job was ended by {}", signals::describe(number));
-                self.fail(128 + number, &cause);
-                self.wind_up();
-            }
-        }
+    }
+
+    fn interrupted(&mut self, signal: c_int) {
+        self.fail(128 + signal, &format!("the job was ended by {}", signals::describe(signal)));
     }
 
     /// Reads once from a PE's socket and answers it. Returns whether there may be more.
@@ -290,12 +296,12 @@ impl Supervisor<'_> {
             (Some(libc::SIGPIPE), _) if self.output.failure() == Some(Errno::PIPE) => {
                 self.conclude(128 + libc::SIGPIPE, None);
             }
+            (Some(signal), _) if self.interrupt.is_some_and(|(sent, _)| sent == signal) => {
+                self.interrupted(signal);
+            }
             (Some(signal), _) => {
-                let who = match self.interrupt == Some(signal) {
-                    true => "the job was ended".into(),
-                    false => format!("PE {rank} was killed"),
-                };
-                self.fail(128 + signal, &format!("{who} by {}", signals::describe(signal)));
+                let cause = format!("PE {rank} was killed by {}", signals::describe(signal));
+                self.fail(128 + signal, &cause);
             }
             (None, 0) if stage == Stage::Active => {
                 self.fail(1, &format!("PE {rank} exited with status 0 without finalizing"));

@@ -49,7 +49,9 @@ impl Client {
             filed: Condvar::new(),
         };
         client.request("init", " pmi_version=1 pmi_subversion=1", "response_to_init")?;
-        if !contact.ours {
+        if contact.ours {
+            crate::job::lifeline::hold();
+        } else {
             let reply = client.request("get_maxes", "", "maxes")?;
             let limit = field(&reply, "vallen_max").and_then(|limit| limit.parse::<usize>().ok());
             // The limit counts C's terminator.

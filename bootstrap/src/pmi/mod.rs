@@ -10,6 +10,8 @@
 
 mod client;
 mod server;
+#[cfg(test)]
+mod tests;
 
 pub use client::{Client, abort};
 pub use server::{Event, Server, Stage};

@@ -88,3 +88,60 @@ impl Api {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::mem::offset_of;
+    use std::process::Command;
+
+    /// Has the C compiler check our layouts, constants and signatures against `pmix.h`.
+    #[test]
+    fn agrees_with_the_system_header() {
+        let flags = Command::new("pkg-config").args(["--cflags", "pmix"]).output();
+        let flags = flags.ok().filter(|flags| flags.status.success());
+        if !farside_tests::require(flags.is_some(), "libpmix-dev") {
+            return;
+        }
+        let numbers = [
+            ("sizeof(pmix_proc_t)", size_of::<Proc>()),
+            ("offsetof(pmix_proc_t, rank)", offset_of!(Proc, rank)),
+            ("sizeof(pmix_value_t)", size_of::<Value>()),
+            ("_Alignof(pmix_value_t)", align_of::<Value>()),
+            ("sizeof(pmix_data_type_t)", size_of_val(&BOOL)),
+            ("offsetof(pmix_value_t, data)", offset_of!(Value, data)),
+            ("offsetof(pmix_byte_object_t, size)", offset_of!(ByteObject, size)),
+            ("sizeof(pmix_info_t)", size_of::<Info>()),
+            ("offsetof(pmix_info_t, flags)", offset_of!(Info, flags)),
+            ("offsetof(pmix_info_t, value)", offset_of!(Info, value)),
+            ("PMIX_SUCCESS", SUCCESS as usize),
+            ("PMIX_RANK_WILDCARD", RANK_WILDCARD as usize),
+            ("PMIX_GLOBAL", GLOBAL.into()),
+            ("PMIX_BOOL", BOOL.into()),
+            ("PMIX_UINT32", UINT32.into()),
+            ("PMIX_BYTE_OBJECT", BYTE_OBJECT.into()),
+            (&format!("__builtin_strcmp(PMIX_JOB_SIZE, {JOB_SIZE:?})"), 0),
+            (&format!("__builtin_strcmp(PMIX_COLLECT_DATA, {COLLECT_DATA:?})"), 0),
+        ];
+        let check = |(text, value)| format!("_Static_assert(({text}) == {value}, {text:?});\n");
+        let source = String::from(
+            "#include <stddef.h>
+            #include <pmix.h>
+            int (*init)(pmix_proc_t *, pmix_info_t *, size_t) = PMIx_Init;
+            int (*finalize)(const pmix_info_t *, size_t) = PMIx_Finalize;
+            int (*abort_job)(int, const char *, pmix_proc_t *, size_t) = PMIx_Abort;
+            int (*put)(uint8_t, const char *, pmix_value_t *) = PMIx_Put;
+            int (*commit)(void) = PMIx_Commit;
+            int (*fence)(const pmix_proc_t *, size_t, const pmix_info_t *, size_t) = PMIx_Fence;
+            int (*get)(const pmix_proc_t *, const char *, const pmix_info_t *, size_t,
+                       pmix_value_t **) = PMIx_Get;
+            const char *(*error_string)(int) = PMIx_Error_string;\n",
+        ) + &numbers.map(check).concat();
+        let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+        std::fs::write(&file, source).unwrap();
+        let flags = String::from_utf8(flags.unwrap().stdout).unwrap();
+        let mut compiler = Command::new("cc");
+        compiler.args(["-fsyntax-only", "-Werror"]).args(flags.split_whitespace()).arg(file.path());
+        farside_tests::Run::run(&mut compiler).succeeds();
+    }
+}

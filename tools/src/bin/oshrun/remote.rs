@@ -158,6 +158,10 @@ fn hydra(command: &mut Command, options: &Options, placement: &[Host]) {
 }
 
 fn open_mpi(command: &mut Command, options: &Options, placement: &[Host]) {
+    if command.get_program().as_bytes().ends_with(b"prterun") {
+        // Without it, a process is not told its place on its node.
+        command.args(["--personality", "ompi"]);
+    }
     command.args(["--allow-run-as-root", "--bind-to", "none"]);
     command.args(options.tag_output.then_some("--tag-output"));
     let mapping = match options.per_node.filter(|_| placement.is_empty()) {
