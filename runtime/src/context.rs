@@ -199,7 +199,8 @@ impl Context {
         }
         // SAFETY: the route vouches for the target, and the caller for the rest.
         unsafe {
-            let Some(target) = ROUTES.mapped(Access::Write, dest.cast(), size_of::<T>(), pe) else {
+            let Some(target) = ROUTES.mapped_word(Access::Write, dest.cast(), size_of::<T>(), pe)
+            else {
                 return cold(dest, value, pe, self);
             };
             shm::store(target.cast(), value);
@@ -228,7 +229,7 @@ impl Context {
         }
         // SAFETY: the route vouches for the target, and the caller for the rest.
         unsafe {
-            let Some(target) = ROUTES.mapped(Access::Read, source.cast(), size_of::<T>(), pe)
+            let Some(target) = ROUTES.mapped_word(Access::Read, source.cast(), size_of::<T>(), pe)
             else {
                 return cold(source, pe, self);
             };
@@ -304,14 +305,14 @@ impl Context {
     #[inline(always)]
     pub unsafe fn update(&self, word: *mut u8, atomic: Atomic, pe: usize) -> Result {
         // SAFETY: the caller's promise.
-        unsafe { self.atomic(word, atomic, pe, Old::Unwanted) }.map(drop)
+        unsafe { self.atomic(word, atomic, pe, Old::Unwanted, drop) }
     }
 
     /// Applies `atomic` to `word` on `pe`, and returns the old value.
     #[inline(always)]
     pub unsafe fn fetch(&self, word: *mut u8, atomic: Atomic, pe: usize) -> Result<u64> {
         // SAFETY: the caller's promise.
-        unsafe { self.atomic(word, atomic, pe, Old::Returned) }
+        unsafe { self.atomic(word, atomic, pe, Old::Returned, |old| old) }
     }
 
     /// Applies `atomic` to `word` on `pe`, and writes the old value to `old` by the next `quiet`.
@@ -324,23 +325,33 @@ impl Context {
         pe: usize,
     ) -> Result {
         // SAFETY: the caller's promise.
-        unsafe { self.atomic(word, atomic, pe, Old::Stored(old)) }.map(drop)
+        unsafe { self.atomic(word, atomic, pe, Old::Stored(old), drop) }
     }
 
+    /// `keep` drops an unwanted value early enough for `xor` and its kin to be one instruction.
     #[inline(always)]
-    unsafe fn atomic(&self, word: *mut u8, atomic: Atomic, pe: usize, old: Old) -> Result<u64> {
+    unsafe fn atomic<T>(
+        &self,
+        word: *mut u8,
+        atomic: Atomic,
+        pe: usize,
+        old: Old,
+        keep: fn(u64) -> T,
+    ) -> Result<T> {
         // SAFETY: the route vouches for the word and its alignment, and the caller for `old`.
         unsafe {
             match ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe) {
-                Some(target) => Ok(old.apply(atomic, target)),
+                Some(target) => Ok(keep(old.apply(atomic, target))),
                 // Taken apart, it stays in registers on the mapped path.
-                None => self.atomic_cold(
-                    word,
-                    (atomic.op, atomic.width),
-                    (atomic.operand, atomic.expected),
-                    pe,
-                    old,
-                ),
+                None => self
+                    .atomic_cold(
+                        word,
+                        (atomic.op, atomic.width),
+                        (atomic.operand, atomic.expected),
+                        pe,
+                        old,
+                    )
+                    .map(keep),
             }
         }
     }

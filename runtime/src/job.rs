@@ -78,7 +78,8 @@ impl Job {
             pool,
         };
         let job: &'static Self = Box::leak(Box::new(job));
-        ROUTES.open(job);
+        // SAFETY: no operation may run before the first `join` returns.
+        unsafe { ROUTES.open(job) };
         CURRENT.store(std::ptr::from_ref(job).cast_mut(), Ordering::Release); // [job]
         if MEMBER.swap(std::process::id(), Ordering::Relaxed) == 0 {
             // SAFETY: the C library is linked so that it is never unloaded.
@@ -99,9 +100,11 @@ impl Job {
             return Ok(());
         }
         job.finish()?;
-        ROUTES.close();
         // SAFETY: `start` leaked this box, and the caller promises that it is no longer used.
-        drop(unsafe { Box::from_raw(CURRENT.swap(std::ptr::null_mut(), Ordering::Relaxed)) });
+        unsafe {
+            ROUTES.close();
+            drop(Box::from_raw(CURRENT.swap(std::ptr::null_mut(), Ordering::Relaxed)));
+        }
         Ok(())
     }
 
@@ -226,7 +229,7 @@ impl Job {
         if extent <= old_extent {
             return Ok(());
         }
-        assert!(extent <= self.layout().heap_limit());
+        assert!(extent <= self.layout().heap_limit() && extent.is_multiple_of(crate::memory::LINE));
         self.segments.heap_grew(old_extent, extent);
         ROUTES.set_heap_extent(extent);
         self.net().map_or(Ok(()), |net| net.heap_grew(extent))

@@ -6,58 +6,58 @@
 use crate::memory::{globals, image};
 use crate::settings::Atomics;
 use crate::{Job, Result, ensure, error};
+use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-/// What the mapped path needs. Only init, finalize and the heap's growth write it, and a program
-/// orders those before its operations, so relaxed accesses do.
+/// What the mapped path needs. A program orders init, finalize and the heap's growth before the
+/// operations that depend on them, so relaxed accesses do.
+///
+/// Every instruction here counts: random atomics overlap their cache misses only as far as the
+/// processor's window reaches.
 #[repr(C, align(64))]
 pub(crate) struct Routes {
-    /// The length of `heaps`. While it is 0, nothing takes the mapped path.
-    pes: AtomicU32,
-    /// The same for atomics.
-    atomic_pes: AtomicU32,
-    /// [`Segments::heaps`](crate::memory::Segments::heaps).
-    heaps: AtomicPtr<usize>,
-    heap: Span,
-    /// The largest range of the globals, if they are mapped.
-    globals: Span,
-    /// From that range in a segment up to the heap.
-    globals_to_heap: AtomicUsize,
+    /// Plain loads, unlike atomic ones, fold into the instructions that use them.
+    fixed: UnsafeCell<Fixed>,
+    heap_extent: AtomicUsize,
     /// The job runs, and all its operations are loads and stores.
     all_mapped: AtomicBool,
     crowded: AtomicBool,
 }
 
-struct Span {
-    start: AtomicUsize,
-    len: AtomicUsize,
+// SAFETY: `fixed` is written only by init and finalize, during which no operation runs.
+unsafe impl Sync for Routes {}
+
+struct Fixed {
+    /// The length of `heaps`. While it is 0, nothing takes the mapped path.
+    pes: u32,
+    /// The same for atomics.
+    atomic_pes: u32,
+    /// [`Segments::heaps`](crate::memory::Segments::heaps).
+    heaps: *const usize,
+    heap: usize,
+    /// The largest range of the globals, if they are mapped.
+    globals: usize,
+    globals_len: usize,
+    /// From that range in a segment up to the heap.
+    globals_to_heap: usize,
 }
 
-impl Span {
-    const fn empty() -> Self {
-        Self { start: AtomicUsize::new(0), len: AtomicUsize::new(0) }
-    }
-
-    fn set(&self, start: usize, len: usize) {
-        self.start.store(start, Relaxed);
-        self.len.store(len, Relaxed);
-    }
-
-    #[inline(always)]
-    fn offset_of(&self, address: usize, len: usize) -> Option<usize> {
-        let offset = address.wrapping_sub(self.start.load(Relaxed));
-        (offset.saturating_add(len) <= self.len.load(Relaxed)).then_some(offset)
-    }
+impl Fixed {
+    const CLOSED: Self = Self {
+        pes: 0,
+        atomic_pes: 0,
+        heaps: std::ptr::null(),
+        heap: 0,
+        globals: 0,
+        globals_len: 0,
+        globals_to_heap: 0,
+    };
 }
 
 pub(crate) static ROUTES: Routes = Routes {
-    pes: AtomicU32::new(0),
-    atomic_pes: AtomicU32::new(0),
-    heaps: AtomicPtr::new(std::ptr::null_mut()),
-    heap: Span::empty(),
-    globals: Span::empty(),
-    globals_to_heap: AtomicUsize::new(0),
+    fixed: UnsafeCell::new(Fixed::CLOSED),
+    heap_extent: AtomicUsize::new(0),
     all_mapped: AtomicBool::new(false),
     crowded: AtomicBool::new(false),
 };
@@ -74,28 +74,42 @@ pub(crate) enum Access {
 }
 
 impl Routes {
-    pub(crate) fn open(&self, job: &Job) {
-        self.heaps.store(job.segments().heaps().as_ptr().cast_mut(), Relaxed);
-        self.heap.set(job.segments().own(job.layout().heap).addr(), 0);
-        if let Some(globals) = globals().filter(|_| job.plan().globals_mapped()) {
-            let largest =
-                globals.ranges().iter().max_by_key(|range| range.len()).expect("never empty");
-            self.globals.set(largest.start, largest.len());
-            self.globals_to_heap
-                .store(job.layout().heap - (largest.start - globals.span().start), Relaxed);
-        }
-        self.pes.store(job.size() as u32, Relaxed);
-        self.atomic_pes.store(if job.uses_nic_atomics() { 0 } else { job.size() as u32 }, Relaxed);
+    /// # Safety
+    /// No operation runs meanwhile.
+    pub(crate) unsafe fn open(&self, job: &Job) {
+        let mapped = globals().filter(|_| job.plan().globals_mapped());
+        let largest =
+            mapped.and_then(|globals| globals.ranges().iter().max_by_key(|range| range.len()));
+        let largest = largest.cloned().unwrap_or_default();
+        let fixed = Fixed {
+            pes: job.size() as u32,
+            atomic_pes: if job.uses_nic_atomics() { 0 } else { job.size() as u32 },
+            heaps: job.segments().heaps().as_ptr(),
+            heap: job.segments().own(job.layout().heap).addr(),
+            globals: largest.start,
+            globals_len: largest.len(),
+            globals_to_heap: job.layout().heap
+                - mapped.map_or(0, |globals| largest.start - globals.span().start),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.fixed.get().write(fixed) };
         self.all_mapped.store(true, Relaxed);
         self.crowded.store(job.plan().is_crowded(job.rank()), Relaxed);
     }
 
-    pub(crate) fn close(&self) {
-        self.pes.store(0, Relaxed);
-        self.atomic_pes.store(0, Relaxed);
-        self.heap.set(0, 0);
-        self.globals.set(0, 0);
+    /// # Safety
+    /// No operation runs meanwhile.
+    pub(crate) unsafe fn close(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.fixed.get().write(Fixed::CLOSED) };
+        self.heap_extent.store(0, Relaxed);
         self.all_mapped.store(false, Relaxed);
+    }
+
+    #[inline(always)]
+    fn fixed(&self) -> &Fixed {
+        // SAFETY: only operations call this, and they do not run while it is written.
+        unsafe { &*self.fixed.get() }
     }
 
     pub(crate) fn use_net(&self) {
@@ -114,23 +128,42 @@ impl Routes {
 
     #[inline(always)]
     pub(crate) fn heap_extent(&self) -> usize {
-        self.heap.len.load(Relaxed)
+        self.heap_extent.load(Relaxed)
     }
 
     pub(crate) fn set_heap_extent(&self, extent: usize) {
-        self.heap.len.store(extent, Relaxed);
+        self.heap_extent.store(extent, Relaxed);
     }
 
     /// The distance, wrapping, from the heap of a segment to a symmetric address's place in it.
+    /// `fits` is given the address's offset in a region, and the region's length.
+    #[inline(always)]
+    fn locate(&self, address: usize, fits: impl Fn(usize, usize) -> bool) -> Option<usize> {
+        let fixed = self.fixed();
+        let offset = address.wrapping_sub(fixed.heap);
+        if fits(offset, self.heap_extent()) {
+            return Some(offset);
+        }
+        // Not rare, but only one of the two can be the straight path.
+        std::hint::cold_path();
+        let offset = address.wrapping_sub(fixed.globals);
+        fits(offset, fixed.globals_len).then(|| offset.wrapping_sub(fixed.globals_to_heap))
+    }
+
     #[inline(always)]
     fn heap_relative(&self, address: usize, len: usize) -> Option<usize> {
-        self.heap.offset_of(address, len).or_else(|| {
-            Some(
-                self.globals
-                    .offset_of(address, len)?
-                    .wrapping_sub(self.globals_to_heap.load(Relaxed)),
-            )
-        })
+        self.locate(address, |offset, region| offset.saturating_add(len) <= region)
+    }
+
+    #[inline(always)]
+    fn heap_of(&self, access: Access, pe: usize) -> Option<*mut u8> {
+        let fixed = self.fixed();
+        if pe >= if access == Access::Atomic { fixed.atomic_pes } else { fixed.pes } as usize {
+            return None;
+        }
+        // SAFETY: while `pes` is not 0, the table is alive and has that many entries.
+        let heap = unsafe { fixed.heaps.add(pe).read() };
+        (heap != 0).then(|| std::ptr::with_exposed_provenance_mut(heap))
     }
 
     /// Where `len` bytes at a symmetric `address` of `pe` are mapped, in all the common cases.
@@ -142,19 +175,30 @@ impl Routes {
         len: usize,
         pe: usize,
     ) -> Option<*mut u8> {
-        let pes = if access == Access::Atomic { &self.atomic_pes } else { &self.pes };
-        if pe >= pes.load(Relaxed) as usize
-            || access == Access::Atomic && !address.addr().is_multiple_of(len)
-        {
-            return None;
+        if access == Access::Atomic {
+            return self.mapped_word(access, address, len, pe);
         }
-        // SAFETY: while `pes` is not 0, the table is alive and has that many entries.
-        let heap = unsafe { self.heaps.load(Relaxed).add(pe).read() };
-        if heap == 0 {
-            return None;
-        }
-        let target = heap.wrapping_add(self.heap_relative(address.addr(), len)?);
-        Some(std::ptr::with_exposed_provenance_mut(target))
+        Some(self.heap_of(access, pe)?.wrapping_add(self.heap_relative(address.addr(), len)?))
+    }
+
+    /// [`mapped`](Self::mapped) for a `len` that is a constant. Regions are whole cache lines, so
+    /// an aligned word that starts inside one also ends there.
+    #[inline(always)]
+    pub(crate) fn mapped_word(
+        &self,
+        access: Access,
+        address: *const u8,
+        len: usize,
+        pe: usize,
+    ) -> Option<*mut u8> {
+        let heap = self.heap_of(access, pe)?;
+        let relative = if len.is_power_of_two() && len <= size_of::<u64>() {
+            self.locate(address.addr(), |offset, region| offset < region)
+                .filter(|_| address.addr().is_multiple_of(len))
+        } else {
+            self.heap_relative(address.addr(), len)
+        };
+        Some(heap.wrapping_add(relative?))
     }
 }
 

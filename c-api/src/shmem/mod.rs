@@ -7,12 +7,20 @@ mod setup;
 mod team;
 mod wait;
 
-use farside_runtime::{Result, ensure, fatal};
+use farside_runtime::{Error, Result, ensure, fatal};
 
 /// Runs the body of every routine. An error ends the job.
 #[inline(always)]
 fn enter<T>(routine: &'static str, body: impl FnOnce() -> Result<T>) -> T {
-    body().unwrap_or_else(|cause| fatal(routine, cause))
+    /// Seems to return. A call that does not would give the mapped path a stack frame.
+    #[cold]
+    #[inline(never)]
+    fn fail<T>(routine: &'static str, cause: Error) -> T {
+        std::hint::black_box::<fn(&str, Error) -> T>(|routine, cause| fatal(routine, cause))(
+            routine, cause,
+        )
+    }
+    body().unwrap_or_else(|cause| fail(routine, cause))
 }
 
 /// Stores a result through a pointer of the program's.

@@ -113,7 +113,8 @@ pub unsafe fn test(lock: *mut u64) -> Result<bool> {
 
 /// Completes the default context's operations, and releases the lock, which this PE holds.
 pub unsafe fn clear(lock: *mut u64) -> Result {
-    Ctx::DEFAULT.context().quiet()?;
+    // The release itself orders the stores.
+    Ctx::DEFAULT.context().complete_remote()?;
     release(&Symmetric::new(lock)?)
 }
 
