@@ -1,114 +1,211 @@
 //! The engine for memory that is not mapped. Addresses are offsets into the target's segment.
 //!
-//! No transport is connected yet, so neither type has a value and a job cannot span nodes.
-#![allow(missing_docs, clippy::missing_safety_doc, clippy::type_complexity)]
+//! It adds to a [fabric](farside_transports::fabric) all that the fabric does not promise. A [`Channel`] turns
+//! operations into records (`wire`) on a `link`, which orders and acknowledges them within a window, or hands them
+//! to the fabric (`direct`). Links belong to a `port`: one of the fabric's workers, under a lock. The target checks
+//! and carries out records (`receive`, `messages`), on a thread that waits or on the progress `thread`. `start`
+//! connects all this to the job; the rest knows the job only as a `Host`, so tests run many engines in one process.
 
-use crate::{Atomic, Completion, Job, Result, Strided, ensure};
+mod channel;
+mod core;
+mod direct;
+mod link;
+mod messages;
+mod port;
+mod receive;
+mod start;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod wire;
 
-pub enum Net {}
-pub enum Channel {}
+pub use self::core::Hook;
+pub use channel::{Channel, Mark};
+pub use messages::{Handler, Incoming, KINDS, MAX_HEAD, Outbox};
+pub use start::describe;
+
+use self::core::{Config, Core, Host};
+use crate::{Result, error};
+use farside_transports::fabric::{Fabric, Quality, Worker};
+use port::Port;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
+
+/// One PE's engine.
+pub struct Net {
+    default: Channel,
+    /// How many channels have been made, and how many ports they can have.
+    pool: Mutex<(usize, usize)>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
 
 impl Net {
-    /// Collective. Calls [`Job::install_net`] if the job spans nodes, or has globals that are not mapped.
-    pub(crate) fn start(job: &'static Job) -> Result {
-        ensure!(!job.plan().spans_nodes(), Network, "this build cannot run a job that spans nodes");
-        Ok(())
+    /// Starts an engine whose first port is `worker`.
+    fn new(
+        fabric: Box<dyn Fabric>,
+        worker: Box<dyn Worker>,
+        config: Config,
+        host: Box<dyn Host>,
+    ) -> Result<Self> {
+        let core = Arc::new(Core {
+            ports: (0..config.ports).map(|_| OnceLock::new()).collect(),
+            rma: fabric.properties().rma,
+            fabric,
+            config,
+            host,
+            alarm: thread::Alarm::new(worker.doorbell())?,
+            inbox: messages::Inbox::new(config.limits.window),
+            handlers: Default::default(),
+            hooks: Mutex::default(),
+            has_hooks: false.into(),
+            news: false.into(),
+            closing: false.into(),
+            failure: OnceLock::new(),
+        });
+        let port = core.ports[0].get_or_init(|| Arc::new(Port::new(&core, 0, worker))).clone();
+        let thread = Mutex::new(Some(thread::start(core.clone())?));
+        Ok(Self { default: Channel { port, core }, pool: Mutex::new((0, config.ports)), thread })
     }
 
-    /// Collective. Completes all operations, includes a launcher barrier, and ends every thread.
-    pub(crate) fn stop(&self) -> Result {
-        match *self {}
+    /// Completes all operations, and shuts down between two calls of `barrier`, which does not use the fabric.
+    fn shut_down(&self, barrier: impl Fn() -> Result) -> Result {
+        let core = &self.default.core;
+        let Some(thread) = self.thread.lock().unwrap().take() else { return Ok(()) };
+        let ports = core.ports.iter().filter_map(OnceLock::get);
+        let channels: Vec<_> =
+            ports.map(|port| Channel { port: port.clone(), core: core.clone() }).collect();
+        let close = || {
+            self.default.leave();
+            channels
+                .iter()
+                .try_for_each(|channel| channel.complete_links(link::Link::last_packet))?;
+            core.closing.store(true, Ordering::Relaxed);
+            barrier()?;
+            for channel in &channels {
+                channel.until(|state| {
+                    state.closed = state.links.lent_replies == 0;
+                    (state.closed && state.worker.disconnect()).then_some(())
+                })?;
+            }
+            barrier()
+        };
+        let closed = close();
+        _ = core.failure.set(error!(NotInitialized, "called after finalize"));
+        thread::stop(core, thread);
+        closed
     }
+
+    /// Native atomics cannot do without registration, so with them a failure is reported by the allocation.
     pub(crate) fn heap_grew(&self, _extent: usize) -> Result {
-        match *self {}
+        let Channel { port, core } = &self.default;
+        if core.config.nic_atomics { port.lock().expose(core) } else { Ok(()) }
     }
-    pub(crate) fn pins_memory(&self) -> bool {
-        match *self {}
+
+    /// Whether a device may hold on to pages that the fabric has been given.
+    pub fn pins_memory(&self) -> bool {
+        self.default.core.fabric.properties().quality >= Quality::LayeredRdma
     }
-    pub(crate) fn default_channel(&self) -> &Channel {
-        match *self {}
+
+    /// The channel of the default context, of tagged messages, and of what handlers send.
+    #[inline]
+    pub fn default_channel(&self) -> &Channel {
+        &self.default
     }
-    pub(crate) fn channel(&self) -> Channel {
-        match *self {}
+
+    /// A new channel. It has a port of its own while they last, and otherwise shares one.
+    pub fn channel(&self) -> Channel {
+        let core = self.default.core.clone();
+        let (made, ports) = &mut *self.pool.lock().unwrap();
+        *made += 1;
+        if *made < *ports {
+            match core.fabric.worker() {
+                Ok(worker) => {
+                    _ = core.ports[*made].set(Arc::new(Port::new(&core, *made as u16, worker)))
+                }
+                Err(cause) => {
+                    tracing::debug!("contexts share {made} workers: {cause}");
+                    *ports = *made;
+                }
+            }
+        }
+        let number = (*made - 1).checked_rem(*ports - 1).map_or(0, |turn| turn + 1);
+        Channel { port: core.ports[number].get().expect("ports are made in order").clone(), core }
     }
-    /// Every turn of a wait calls this. Returns whether anything happened.
+
+    /// Every turn of a wait calls this: it sends all batches, serves peers, runs the hooks, and makes the progress
+    /// thread stand aside. Returns whether anything happened.
     pub fn poll(&self) -> bool {
-        match *self {}
+        let core = &*self.default.core;
+        let mut worked =
+            core.news.load(Ordering::Relaxed) && core.news.swap(false, Ordering::Relaxed);
+        for (number, port) in core.open_ports().enumerate() {
+            if (number == 0 || port.busy.load(Ordering::Relaxed))
+                && let Some(mut state) = port.try_lock()
+            {
+                state.hurry();
+                worked |= port.poll(core, &mut state);
+            }
+        }
+        core.run_hooks() | worked
     }
+
     /// Sends the concatenation of `parts`, which may be reused on return. `pe` may be on this node.
-    pub fn send(&self, _pe: usize, _tag: u128, _parts: &[&[u8]]) -> Result {
-        match *self {}
+    ///
+    /// Unless it [`has_room`](Self::has_room), it first waits until `pe` takes earlier messages or asks for one
+    /// that has not come.
+    pub fn send(&self, pe: usize, tag: u128, parts: &[&[u8]]) -> Result {
+        self.default.send_tagged(pe, tag, parts)
     }
-    /// The oldest whole message from `pe` with `tag`.
-    pub fn try_receive(&self, _pe: usize, _tag: u128) -> Option<Vec<u8>> {
-        match *self {}
+
+    /// Whether a [`send`](Self::send) to `pe`, of any length, returns whatever the program there does.
+    pub fn has_room(&self, pe: usize) -> bool {
+        self.default.core.inbox.has_room(pe)
+    }
+
+    /// The oldest whole message from `pe` with `tag`. It makes no progress.
+    pub fn try_receive(&self, pe: usize, tag: u128) -> Option<Vec<u8>> {
+        self.default.receive_tagged(pe, tag)
+    }
+
+    /// Whether `pe` has begun to finalize, and all its tagged messages have come. The first call for a PE sends it
+    /// a message, so this is for waits that have become long.
+    pub fn has_left(&self, pe: usize) -> bool {
+        self.default.has_left(pe)
+    }
+
+    /// The longest body that a handler gets whole, and the longest reply. It is a multiple of 64, at least 896, and
+    /// the same on all PEs.
+    #[inline]
+    pub fn piece(&self) -> usize {
+        self.default.core.config.limits.piece
+    }
+
+    /// Sets the handler for a `kind` below [`KINDS`], once. No PE may send that kind before its target has done so.
+    ///
+    /// Handlers run one at a time, under the default channel's lock, on the progress thread or inside any call on
+    /// the engine. So a handler must not block or call the engine, and no thread may call the engine while it holds
+    /// a lock that a handler takes.
+    pub fn register(&self, kind: u8, handler: Handler) {
+        let fresh = self.default.core.handlers[usize::from(kind)].set(handler).is_ok();
+        assert!(fresh, "messages of kind {kind} have a handler already");
+    }
+
+    /// Adds work for every [`poll`](Self::poll), and for the progress thread whenever it has woken.
+    ///
+    /// Hooks run one at a time, and may call the engine. They can run inside any call that waits, so what
+    /// [`register`](Self::register) says of locks holds for them too.
+    pub fn add_hook(&self, hook: Hook) {
+        let core = &self.default.core;
+        core.hooks.lock().unwrap().push(hook);
+        core.has_hooks.store(true, Ordering::Relaxed);
     }
 }
 
-impl Channel {
-    pub(crate) unsafe fn put(
-        &self,
-        _pe: usize,
-        _offset: usize,
-        _source: *const u8,
-        _len: usize,
-        _when: Completion,
-    ) -> Result {
-        match *self {}
-    }
-    pub(crate) unsafe fn get(
-        &self,
-        _dest: *mut u8,
-        _pe: usize,
-        _offset: usize,
-        _len: usize,
-        _when: Completion,
-    ) -> Result {
-        match *self {}
-    }
-    pub(crate) unsafe fn put_strided(
-        &self,
-        _pe: usize,
-        _first: usize,
-        _source: *const u8,
-        _shape: &Strided,
-    ) -> Result {
-        match *self {}
-    }
-    pub(crate) unsafe fn get_strided(
-        &self,
-        _dest: *mut u8,
-        _pe: usize,
-        _first: usize,
-        _shape: &Strided,
-    ) -> Result {
-        match *self {}
-    }
-    /// `old`, if given, gets `atomic.width` bytes.
-    pub(crate) unsafe fn atomic(
-        &self,
-        _pe: usize,
-        _offset: usize,
-        _atomic: Atomic,
-        _old: Option<*mut u8>,
-        _when: Completion,
-    ) -> Result {
-        match *self {}
-    }
-    pub(crate) unsafe fn put_signal(
-        &self,
-        _pe: usize,
-        _data: (usize, *const u8, usize),
-        _signal: (usize, Atomic),
-        _when: Completion,
-    ) -> Result {
-        match *self {}
-    }
-    /// Must also order what went to a PE of this node before later plain stores to it.
-    pub(crate) fn fence(&self) -> Result {
-        match *self {}
-    }
-    pub(crate) fn quiet(&self) -> Result {
-        match *self {}
+impl Drop for Net {
+    fn drop(&mut self) {
+        if let Some(thread) = self.thread.get_mut().ok().and_then(Option::take) {
+            thread::stop(&self.default.core, thread);
+        }
     }
 }
