@@ -215,7 +215,7 @@ impl Job {
         Ok(())
     }
 
-    /// How many bytes of the heap have ever been allocated. Only those are symmetric.
+    /// How far the heap has ever been allocated, in whole pages. Only that part is symmetric.
     #[inline]
     pub fn heap_extent(&self) -> usize {
         ROUTES.heap_extent()
@@ -229,7 +229,8 @@ impl Job {
         if extent <= old_extent {
             return Ok(());
         }
-        assert!(extent <= self.layout().heap_limit() && extent.is_multiple_of(crate::memory::LINE));
+        let extent = extent.next_multiple_of(rustix::param::page_size());
+        assert!(extent <= self.layout().heap_limit());
         self.segments.heap_grew(old_extent, extent);
         ROUTES.set_heap_extent(extent);
         self.net().map_or(Ok(()), |net| net.heap_grew(extent))
