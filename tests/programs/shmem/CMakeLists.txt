@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.13)
+project(hello C)
+find_package(Farside 0.1 REQUIRED)
+add_executable(shared hello.c)
+target_link_libraries(shared Farside::shmem)
+add_executable(static hello.c)
+target_link_libraries(static Farside::shmem_static)
