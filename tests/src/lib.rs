@@ -3,9 +3,11 @@
 //! They use the tree that `make` stages in `build/stage`, exactly as a user would.
 
 mod program;
+mod route;
 mod run;
 
 pub use program::Program;
+pub use route::{Route, routes};
 pub use run::{Outcome, Run};
 
 use std::io::Write;

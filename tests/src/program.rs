@@ -36,7 +36,7 @@ impl Program {
     /// The command that starts this program on `pes` PEs. Further arguments go to the program.
     pub fn on(&self, pes: usize) -> Command {
         let mut command = tool("oshrun");
-        command.args(["-n", &pes.to_string()]).arg(self.path());
+        command.envs(crate::route::LOOPBACK).args(["-n", &pes.to_string()]).arg(self.path());
         command
     }
 }

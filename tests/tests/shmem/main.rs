@@ -3,6 +3,7 @@
 mod building;
 mod failures;
 mod memory;
+mod routes;
 mod routines;
 
 use farside_tests::{Program, tool};
