@@ -386,7 +386,7 @@ impl Context {
         Ok(returned)
     }
 
-    /// A put, and then `update` of the word `signal` on the same PE, which arrives after the data.
+    /// A put, and then `update` of the 8-byte `signal` on the same PE, which arrives after the data.
     #[inline(always)]
     pub unsafe fn put_signal(
         &self,
@@ -395,30 +395,35 @@ impl Context {
         pe: usize,
         when: Completion,
     ) -> Result {
-        let targets = ROUTES.mapped(Access::Write, dest, len, pe);
-        let targets = targets.zip(ROUTES.mapped(Access::Atomic, signal, update.width as usize, pe));
-        // SAFETY: the routes vouch for the targets, and the caller for the rest.
+        debug_assert!(update == Atomic::wide(update.op, update.operand));
+        // SAFETY: the route vouches for the target, and the caller for the rest.
         unsafe {
-            let Some((target, word)) = targets else {
-                return self.put_signal_cold((dest, source, len), (signal, update), pe, when);
+            let Some(target) = ROUTES.mapped(Access::Write, dest, len, pe) else {
+                return self.put_signal_cold(
+                    (dest, source),
+                    len,
+                    (signal, update.operand),
+                    (update.op, when),
+                    pe,
+                );
             };
             shm::copy(target, source, len);
             // An atomic that writes releases the data.
-            update.apply(word);
+            self.update(signal, update, pe)
         }
-        Ok(())
     }
 
     #[cold]
     #[inline(never)]
     unsafe fn put_signal_cold(
         &self,
-        (dest, source, len): (*mut u8, *const u8, usize),
-        (signal, update): (*mut u8, Atomic),
+        (dest, source): (*mut u8, *const u8),
+        len: usize,
+        (signal, operand): (*mut u8, u64),
+        (op, when): (AtomicOp, Completion),
         pe: usize,
-        when: Completion,
     ) -> Result {
-        let job = Job::current()?;
+        let (job, update) = (Job::current()?, Atomic::wide(op, operand));
         let data = job.route(Access::Write, dest, len, pe)?;
         // SAFETY: as in `put_signal`.
         unsafe {

@@ -1,6 +1,8 @@
 //! Puts, gets, atomics and signals: from C's types to bytes and widths.
 
-use farside_runtime::{Atomic, AtomicOp, Completion, Context, Job, Result, Strided, Width, error};
+use farside_runtime::{
+    Atomic, AtomicOp, Completion, Context, Error, Job, Result, Strided, Width, error,
+};
 use shmem::raw::{Ctx, CtxHandle};
 use std::ffi::c_int;
 use std::marker::PhantomData;
@@ -163,23 +165,30 @@ impl Target {
         signal: (*mut u64, u64, c_int),
         when: Completion,
     ) -> Result {
-        self.put_bytes_and_signal((dest.cast(), source.cast(), bytes::<T>(count)), signal, when)
+        let (word, value, op) = signal;
+        let data = (dest.cast(), source.cast(), bytes::<T>(count));
+        match op {
+            0 => self.context.put_signal(
+                data,
+                (word.cast(), Atomic::wide(AtomicOp::Set, value)),
+                self.pe,
+                when,
+            ),
+            1 => self.context.put_signal(
+                data,
+                (word.cast(), Atomic::wide(AtomicOp::Add, value)),
+                self.pe,
+                when,
+            ),
+            _ => Err(not_a_signal_operation(op)),
+        }
     }
+}
 
-    #[inline]
-    unsafe fn put_bytes_and_signal(
-        self,
-        data: (*mut u8, *const u8, usize),
-        (word, value, op): (*mut u64, u64, c_int),
-        when: Completion,
-    ) -> Result {
-        let op = match op {
-            0 => AtomicOp::Set,
-            1 => AtomicOp::Add,
-            _ => return Err(error!(InvalidArgument, "{op} is not a SHMEM_SIGNAL_ operation")),
-        };
-        self.context.put_signal(data, (word.cast(), Atomic::wide(op, value)), self.pe, when)
-    }
+#[cold]
+#[inline(never)]
+fn not_a_signal_operation(op: c_int) -> Error {
+    error!(InvalidArgument, "{op} is not a SHMEM_SIGNAL_ operation")
 }
 
 /// Checks the PEs, and completes the operations to all of them and to the rest.
