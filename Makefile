@@ -11,6 +11,7 @@ STAGE := build/stage
 CORE := $(RELEASE)/libfarside_c.a
 STRICT := -Wall -Wextra -Werror
 COMPILE := $(CC) $(CFLAGS) $(STRICT) -std=gnu11 -fPIC -fno-plt -I$(GENERATED)/include -Ic-api/c -c
+PYTHON_SOURCES := benches/compare
 SYSTEM_LIBS := -pthread -lm -ldl
 
 .PHONY: all stage run test lint bench install dist clean
@@ -32,9 +33,15 @@ run: all
 test: all
 	tests/run
 
-lint:
+lint: build/lint/bin/mypy
+	build/lint/bin/ruff check --no-cache $(PYTHON_SOURCES)
+	build/lint/bin/mypy --strict --scripts-are-modules --cache-dir build/lint/cache $(PYTHON_SOURCES)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
+
+build/lint/bin/mypy:
+	python3 -m venv build/lint
+	build/lint/bin/pip install --quiet ruff==0.12.0 mypy==1.16.1
 
 bench: all
 	benches/run
