@@ -110,7 +110,7 @@ impl Channel {
     /// Runs `add`, which puts an operation on the link to `pe`, and waits as it says.
     pub(super) fn issue(&self, pe: usize, add: impl FnOnce(&mut State, usize) -> Then) -> Result {
         let (core, limits) = (&*self.core, &self.core.config.limits);
-        let (index, streaming, tickets, packet) = self.with_link(pe, |state, index| {
+        let (index, then, streaming, tickets, packet) = self.with_link(pe, |state, index| {
             let before = (state.links.all[index].sealed, state.links.tickets.next());
             let then = add(state, index);
             let (link, tickets) = (&mut state.links.all[index], state.links.tickets.next());
@@ -127,11 +127,15 @@ impl Channel {
             }
             (
                 index,
+                then,
                 streaming,
                 (then != Then::Return && tickets != before.1).then_some(tickets),
                 packet,
             )
         })?;
+        if then == Then::Return && self.port.lock().links.all[index].has_unsent() {
+            self.port.pace.defer(&core.alarm);
+        }
         if streaming {
             // A stream must see its acknowledgements, and serve the peers that stream to it.
             let mut state = self.port.lock();
@@ -273,11 +277,14 @@ impl Channel {
     }
 
     fn free_buffers(&self, when: Completion) -> Result {
+        if when == Completion::Nonblocking {
+            self.port.pace.defer(&self.core.alarm);
+            return Ok(());
+        }
         let mut end = None;
         self.until(|state| {
             let tickets = &state.links.tickets;
-            (when == Completion::Nonblocking || tickets.reached(*end.get_or_insert(tickets.next())))
-                .then_some(())
+            tickets.reached(*end.get_or_insert(tickets.next())).then_some(())
         })
     }
 

@@ -250,6 +250,11 @@ impl Link {
         self.backlog_bytes > limits.window / 4
     }
 
+    /// Whether requests are left to be sent, or to be finished by the fabric.
+    pub fn has_unsent(&self) -> bool {
+        self.has_batch() || !self.backlog.is_empty() || self.tickets > 0
+    }
+
     /// Whether the peer owes us anything.
     pub fn is_owed(&self) -> bool {
         self.acknowledged < self.last_packet() || self.tickets > 0 || self.unflushed

@@ -12,6 +12,7 @@ use super::direct::Tickets;
 use super::link::{Buffers, Link};
 use super::messages::{Chore, INTRODUCTION};
 use super::receive::Receiver;
+use super::thread::{Pace, WATCH};
 use super::wire::{Header, Words};
 use crate::{Result, error};
 use farside_transports::fabric::{self, Endpoint, Worker};
@@ -36,6 +37,9 @@ pub(super) struct Port {
     state: SpinMutex<State, spin::Yield>,
     /// Counts the program's polls, so that the progress thread knows when to stand aside.
     pub polls: AtomicU32,
+    pub pace: Pace,
+    /// The progress thread found the port locked, and leaves its tick to the next poll.
+    pub tick_due: AtomicBool,
     /// Some link may be waiting for something, or have something to send.
     pub busy: AtomicBool,
     /// Some operations do not travel in their link's order, so a fence has work to do.
@@ -63,6 +67,7 @@ pub(super) struct State {
     waits: u64,
     eager_left: u32,
     last_send: Instant,
+    pub ticked: Instant,
 }
 
 // SAFETY: its raw pointers are buffers that callers have lent to the port, whichever thread runs it.
@@ -119,12 +124,15 @@ impl Port {
             waits: 0,
             eager_left: EAGER_PEERS,
             last_send: Instant::now(),
+            ticked: Instant::now(),
         };
         let unordered =
             core.config.nic_atomics || core.rma.is_some_and(|rma| rma.faster_from != usize::MAX);
         Self {
             state: SpinMutex::new(state),
             polls: 0.into(),
+            pace: Pace::default(),
+            tick_due: false.into(),
             busy: false.into(),
             unordered: unordered.into(),
         }
@@ -144,6 +152,9 @@ impl Port {
     pub fn poll(&self, core: &Core, state: &mut State) -> bool {
         self.polls.store(self.polls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
         state.touch(core);
+        if self.tick_due.load(Ordering::Relaxed) {
+            state.tick(core, self);
+        }
         state.progress(core)
     }
 }
@@ -365,7 +376,10 @@ impl State {
     }
 
     /// Sends everything that was held back in the hope of company, and notices peers that no longer answer.
-    pub fn tick(&mut self, core: &Core, port: &Port, elapsed: Duration) {
+    pub fn tick(&mut self, core: &Core, port: &Port) {
+        // A long gap means that this process was stopped, and probably its peers with it.
+        let elapsed = mem::replace(&mut self.ticked, Instant::now()).elapsed().min(2 * WATCH);
+        port.tick_due.store(false, Ordering::Relaxed);
         self.hurry();
         for position in 0..self.links.active.len() {
             let index = self.links.active[position];

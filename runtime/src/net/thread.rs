@@ -1,7 +1,8 @@
 //! The progress thread, which serves peers and sends batches while the program does not call the library.
 //!
 //! For each port it is in one of three states. While the program polls the port, the thread stands aside and only
-//! looks in at each tick. While the port is in use but not polled, it sleeps on the worker's descriptor between
+//! looks in at each tick, or less often if the program leaves nothing to be sent later.
+//! While the port is in use but not polled, it sleeps on the worker's descriptor between
 //! ticks. After a tick without use it stops ticking, and the next use rings its [`Alarm`].
 
 use super::core::Core;
@@ -12,15 +13,17 @@ use rustix::thread::futex;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_micros(900);
+/// The longest that it stands aside. Each look takes the core from a polling PE for tens of microseconds.
+const DOZE: Duration = Duration::from_millis(4);
 /// How soon it looks again at a port that is locked, or whose fabric is busy.
 const RETRY: Duration = Duration::from_micros(50);
 /// How often it looks for silent peers, while nothing else is left to do.
-const WATCH: Duration = Duration::from_millis(100);
+pub(super) const WATCH: Duration = Duration::from_millis(100);
 /// This many polls since the last look mean that the program is waiting, and serves the port itself.
 const ATTENDED: u32 = 8;
 
@@ -29,7 +32,7 @@ pub(super) struct Alarm {
     fd: OwnedFd,
     /// The first worker's futex word, on which the thread sleeps instead if there is one.
     doorbell: Option<NonNull<AtomicU32>>,
-    rung: AtomicBool,
+    rung: AtomicU32,
     stop: AtomicBool,
 }
 
@@ -42,7 +45,7 @@ impl Alarm {
     pub fn new(doorbell: Option<NonNull<AtomicU32>>) -> Result<Self> {
         let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         let fd = fd.map_err(|cause| error!(System, "cannot make an event descriptor: {cause}"))?;
-        Ok(Self { fd, doorbell, rung: false.into(), stop: false.into() })
+        Ok(Self { fd, doorbell, rung: 0.into(), stop: false.into() })
     }
 
     fn doorbell(&self) -> Option<&AtomicU32> {
@@ -50,12 +53,13 @@ impl Alarm {
         self.doorbell.map(|word| unsafe { word.as_ref() })
     }
 
-    /// Neither call can fail in a way that matters: a full counter is as good as a raised one.
+    /// No call here can fail in a way that matters: a full counter is as good as a raised one.
     #[cold]
     pub fn ring(&self) {
         match self.doorbell() {
             Some(word) => {
-                self.rung.store(true, Ordering::SeqCst);
+                self.rung.store(1, Ordering::SeqCst);
+                _ = futex::wake(&self.rung, futex::Flags::PRIVATE, 1);
                 word.store(0, Ordering::SeqCst);
                 _ = futex::wake(word, futex::Flags::empty(), 1);
             }
@@ -66,15 +70,19 @@ impl Alarm {
     /// Sleeps until it rings, an armed worker has work, or the time is up. It may return early.
     fn sleep(&self, armed: &[Option<RawFd>], limit: Option<Duration>) {
         let timeout = limit.map(|limit| limit.try_into().expect("a short time"));
-        match (self.doorbell(), limit) {
-            (Some(_), Some(limit)) if armed.is_empty() => std::thread::sleep(limit),
-            (Some(word), _) => {
+        match self.doorbell() {
+            // The doorbell is not set, so that peers do not ring it.
+            Some(_) if armed.is_empty() => {
+                _ = futex::wait(&self.rung, futex::Flags::PRIVATE, 0, timeout.as_ref());
+                self.rung.store(0, Ordering::SeqCst);
+            }
+            Some(word) => {
                 // Arming may have undone the ring's store to the word, but not the one to this flag.
-                if !self.rung.swap(false, Ordering::SeqCst) {
+                if self.rung.swap(0, Ordering::SeqCst) == 0 {
                     _ = futex::wait(word, futex::Flags::empty(), 1, timeout.as_ref());
                 }
             }
-            (None, _) => {
+            None => {
                 // SAFETY: a worker's descriptor stays open for as long as the engine lives.
                 let workers =
                     armed.iter().flatten().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
@@ -125,8 +133,7 @@ fn ask_for_short_slices() {
 
 fn run(core: &Core) {
     ask_for_short_slices();
-    let mut watches: Vec<Watch> =
-        core.ports.iter().map(|_| Watch { polls: 0, ticked: Instant::now() }).collect();
+    let mut watches: Vec<Watch> = core.ports.iter().map(|_| Watch::default()).collect();
     let mut armed = Vec::new();
     while !core.alarm.stop.load(Ordering::SeqCst) {
         armed.clear();
@@ -144,9 +151,11 @@ fn run(core: &Core) {
 }
 
 /// What the thread remembers of a port.
+#[derive(Default)]
 struct Watch {
     polls: u32,
-    ticked: Instant,
+    /// Since when the program has polled without a break, and left nothing for later.
+    attended_since: Option<Instant>,
 }
 
 impl Watch {
@@ -159,34 +168,29 @@ impl Watch {
     ) -> Option<Duration> {
         let polls = port.polls.load(Ordering::Relaxed);
         let attended = polls.wrapping_sub(std::mem::replace(&mut self.polls, polls)) >= ATTENDED;
+        let aside = self.stand_aside(&port.pace, attended);
         let Some(mut state) = port.try_lock() else {
-            // A program that polls does all that a tick does, but for the acknowledgements and the time limit.
-            let can_wait = attended && self.ticked.elapsed() < 20 * TICK;
-            return Some(if can_wait { TICK } else { RETRY });
+            port.tick_due.store(true, Ordering::Relaxed);
+            return aside.or(Some(RETRY));
         };
-        let mut elapsed = self.ticked.elapsed();
         let mut in_use = state.used || !state.unwatched;
-        if elapsed >= TICK {
-            // A long gap means that this process was stopped, and probably its peers with it.
-            state.tick(core, port, elapsed.min(2 * WATCH));
-            (self.ticked, elapsed) = (Instant::now(), Duration::ZERO);
+        let next_tick = TICK.checked_sub(state.ticked.elapsed()).unwrap_or_else(|| {
+            state.tick(core, port);
             in_use = std::mem::take(&mut state.used);
-        }
+            TICK
+        });
         let worked = state.progress(core);
         if worked {
             state.used = true;
             core.news.store(true, Ordering::Relaxed);
         }
         let links = &state.links;
-        let ticking = in_use
-            || worked
-            || links.lent_replies > 0
-            || links.active.iter().any(|&index| links.all[index].owes());
+        let owes =
+            links.lent_replies > 0 || links.active.iter().any(|&index| links.all[index].owes());
+        let ticking = attended || in_use || worked || owes;
         state.unwatched = !ticking;
-        let next_tick = TICK - elapsed;
         if attended {
-            state.unwatched = false;
-            return Some(next_tick);
+            return aside;
         }
         if worked || !state.worker.arm() {
             return Some(Duration::ZERO);
@@ -199,6 +203,46 @@ impl Watch {
             Some(next_tick)
         } else {
             (!state.links.active.is_empty()).then_some(WATCH)
+        }
+    }
+
+    /// How long to leave a port to the program, if that is polling it.
+    fn stand_aside(&mut self, pace: &Pace, attended: bool) -> Option<Duration> {
+        let since = *self.attended_since.get_or_insert_with(Instant::now);
+        let nap = (since.elapsed() / 2).clamp(TICK, DOZE);
+        let dozing = attended && nap > TICK;
+        let deferred =
+            pace.0.swap(if dozing { Pace::DOZING } else { Pace::TICKING }, Ordering::Relaxed)
+                == Pace::DEFERRED;
+        if deferred || !attended {
+            self.attended_since = None;
+            _ = pace.0.compare_exchange(
+                Pace::DOZING,
+                Pace::TICKING,
+                Ordering::Relaxed,
+                Ordering::Relaxed,
+            );
+        }
+        attended.then_some(if deferred { TICK } else { nap })
+    }
+}
+
+/// Keeps the thread from dozing through a port's ticks while the program relies on them.
+#[derive(Default)]
+pub(super) struct Pace(AtomicU8);
+
+impl Pace {
+    const TICKING: u8 = 0;
+    const DEFERRED: u8 = 1;
+    const DOZING: u8 = 2;
+
+    /// The program returns from a call with something still to be sent.
+    #[inline]
+    pub fn defer(&self, alarm: &Alarm) {
+        if self.0.load(Ordering::Relaxed) != Self::DEFERRED
+            && self.0.swap(Self::DEFERRED, Ordering::Relaxed) == Self::DOZING
+        {
+            alarm.ring();
         }
     }
 }

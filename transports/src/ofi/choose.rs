@@ -33,9 +33,9 @@ const KNOWN: [(&str, Traits); 11] = [
     ("opx", traits(Quality::Rdma, 8)),
     ("psm2", traits(Quality::Rdma, 8)),
     ("verbs;ofi_rxm", Traits { completes_early: true, ..traits(Quality::LayeredRdma, 16) }),
-    ("tcp", traits(Quality::Tcp, 64)),
+    ("tcp", traits(Quality::Tcp, 65)),
     // Under this name, 1.16 and 1.17 have what later became `tcp`.
-    ("net", Traits { needs_wait_set: true, ..traits(Quality::Tcp, 64) }),
+    ("net", Traits { needs_wait_set: true, ..traits(Quality::Tcp, 65) }),
     ("tcp;ofi_rxm", traits(Quality::Tcp, 16)),
     ("net;ofi_rxm", traits(Quality::Tcp, 16)),
     // It offers itself on plain Ethernet too.

@@ -147,13 +147,11 @@ impl Ofi {
         if lanes[0].queue.fd.is_none() {
             remarks.push("no descriptor to sleep on, so an idle process polls".into());
         }
+        // Over sockets, RMA saves a copy but costs more calls, and is fastest in pieces of 128 KiB.
+        let hardware = traits.quality >= Quality::LayeredRdma;
         let rma = Rma {
-            max_transfer,
-            faster_from: if traits.quality >= Quality::LayeredRdma {
-                0
-            } else {
-                message.min(32 << 10)
-            },
+            max_transfer: if hardware { max_transfer } else { max_transfer.min(128 << 10) },
+            faster_from: if hardware { 0 } else { 4 * message },
             registers_local: provider.asks(sys::FI_MR_LOCAL),
             atomics: needs.native_atomics,
         };

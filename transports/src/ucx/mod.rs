@@ -19,17 +19,23 @@ use sys::*;
 
 const LIBRARY: &str = "libucp.so.0";
 
-/// One segment of UCX's TCP transport at its default size, less room for its headers.
-const TCP_MESSAGE: usize = 64 * 1024 - 128;
-/// The same for its RDMA transports.
+/// The segment that UCX's TCP transport is told to receive. Long transfers are a quarter faster in pieces of 128 KiB
+/// than at its default of 64 KiB, and slower again in longer ones.
+const TCP_SEGMENT: &CStr = c"129K";
+const TCP_MESSAGE: usize = 128 * 1024 + 256;
+/// One segment of its RDMA transports, less room for its headers.
 const RDMA_MESSAGE: usize = 8 * 1024 - 128;
 
 /// Loads UCX and opens it on all the devices that its own settings allow.
 pub fn open(needs: Needs) -> Result<Box<dyn Fabric>> {
     keeping_signals(|| {
         let ucp = library()?;
-        let context = Context::new(ucp, needs)?;
+        let mut context = Context::new(ucp, needs, false)?;
         let properties = describe(ucp, needs, &context.resources())?;
+        // UCX warns of a setting for a transport that it does not use.
+        if properties.quality == Quality::Tcp && std::env::var_os("UCX_TCP_RX_SEG_SIZE").is_none() {
+            context = Context::new(ucp, needs, true)?;
+        }
         Ok(Box::new(Ucx { context, properties }) as Box<dyn Fabric>)
     })
 }
@@ -41,9 +47,7 @@ fn library() -> Result<&'static Ucp> {
         // SAFETY: this runs UCX's initializers, and the signatures are those of its header.
         let ucp = unsafe { Ucp::new(LIBRARY) }
             .map_err(|error| Error::Failed(format!("cannot load UCX: {error}")))?;
-        let (mut major, mut minor, mut release) = (0, 0, 0);
-        // SAFETY: three valid outputs.
-        unsafe { ucp.ucp_get_version(&mut major, &mut minor, &mut release) };
+        let (major, minor) = ucp.version();
         if (major, minor) < (UCP_API_MAJOR, UCP_API_MINOR) {
             return Err(Error::Failed(format!(
                 "UCX {major}.{minor} is older than {UCP_API_MAJOR}.{UCP_API_MINOR}"
@@ -55,6 +59,13 @@ fn library() -> Result<&'static Ucp> {
 }
 
 impl Ucp {
+    fn version(&self) -> (u32, u32) {
+        let (mut major, mut minor, mut release) = (0, 0, 0);
+        // SAFETY: three valid outputs.
+        unsafe { self.ucp_get_version(&mut major, &mut minor, &mut release) };
+        (major, minor)
+    }
+
     fn explain(&self, call: &str, status: ucs_status_t) -> String {
         // SAFETY: UCX returns a static string for any status.
         let text = unsafe { CStr::from_ptr(self.ucs_status_string(status)) };
@@ -78,7 +89,7 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    fn new(ucp: &'static Ucp, needs: Needs) -> Result<Self> {
+    fn new(ucp: &'static Ucp, needs: Needs, tune_tcp: bool) -> Result<Self> {
         // Atomics are asked for only if needed, since that can rule out a device.
         let atomics = if needs.native_atomics { UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 } else { 0 };
         let params = ucp_params_t {
@@ -98,6 +109,12 @@ impl Context {
                 "ucp_config_read",
                 ucp.ucp_config_read(ptr::null(), ptr::null(), &mut config),
             )?;
+            if tune_tcp {
+                let name =
+                    if ucp.version() < (1, 17) { c"RX_SEG_SIZE" } else { c"TCP_RX_SEG_SIZE" };
+                // If this fails, UCX cuts messages in two.
+                ucp.ucp_config_modify(config, name.as_ptr(), TCP_SEGMENT.as_ptr());
+            }
             let status =
                 ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &mut handle);
             ucp.ucp_config_release(config);
