@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { SAMPLES = 9, UPDATES = 1 << 22, BUCKET = 1 << 15, GETS = 1001, MiB = 1 << 20 };
+enum { SAMPLES = 9, UPDATES = 1 << 21, BUCKET = 1 << 15, GETS = 1001, MiB = 1 << 20 };
 
 static int me, npes;
 static long bins, *table, *inbox, *inbox_counts, *buckets, *counts;
@@ -89,8 +89,8 @@ static void histogram_plain(long n)
     shmem_barrier_all();
 }
 
-/* Sorts the same updates by owner, and sends each owner its list, which it applies with plain additions. */
-static void histogram_bucketed(long n)
+/* Sorts the same updates by owner, and sends each owner its list to apply. */
+static inline void bucketed(long n, int atomically)
 {
     unsigned long state = me;
     for (long round = 0; round < n / BUCKET; round++) {
@@ -107,26 +107,34 @@ static void histogram_bucketed(long n)
         shmem_barrier_all();
         for (long from = half; from < half + npes; from++)
             for (long i = 0, count = inbox_counts[from]; i < count; i++)
-                table[inbox[from * BUCKET + i]]++;
+                if (atomically)
+                    shmem_long_atomic_add(table + inbox[from * BUCKET + i], 1, me);
+                else
+                    table[inbox[from * BUCKET + i]]++;
     }
     shmem_barrier_all();
 }
+
+static void histogram_bucketed(long n) { bucketed(n, 1); }
+static void histogram_bucketed_nonatomic(long n) { bucketed(n, 0); }
 
 static void histograms(const char *size, long words)
 {
     static long own, total;
     bins = words;
     table = shmem_calloc(bins, sizeof *table);
-    for (int plain = 0; plain < 2; plain++) {
+    const char *names[] = {"plain", "bucketed", "bucketed_nonatomic"};
+    void (*kernels[])(long) = {histogram_plain, histogram_bucketed, histogram_bucketed_nonatomic};
+    for (int k = 0; k < 3; k++) {
         char name[64];
-        snprintf(name, sizeof name, "histogram_%s_%s", size, plain ? "plain" : "bucketed");
-        measure(name, plain ? histogram_plain : histogram_bucketed, UPDATES);
+        snprintf(name, sizeof name, "histogram_%s_%s", size, names[k]);
+        measure(name, kernels[k], UPDATES);
     }
     own = 0;
     for (long i = 0; i < bins; i++)
         own += table[i];
     shmem_long_sum_reduce(SHMEM_TEAM_WORLD, &total, &own, 1);
-    if (total != 2L * SAMPLES * UPDATES * npes) {
+    if (total != 3L * SAMPLES * UPDATES * npes) {
         fprintf(stderr, "the histogram holds %ld updates\n", total);
         shmem_global_exit(1);
     }

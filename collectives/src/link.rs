@@ -4,7 +4,8 @@ use crate::call::Call;
 use crate::schedule::{Link, Run, Schedule};
 use farside_runtime::net::Net;
 use farside_runtime::reduce::Combine;
-use farside_runtime::{Result, ensure, shm, wait};
+use farside_runtime::wait::Waiter;
+use farside_runtime::{Result, ensure, shm};
 
 /// Each message ends with its sender's [`Call`].
 type Trailer = [usize; 2];
@@ -24,22 +25,27 @@ impl<F: Fn(usize) -> usize> NetLink<'_, F> {
     /// # Safety
     /// As for [`Run::advance`].
     pub(crate) unsafe fn play(
-        mut self,
+        self,
         schedule: Schedule,
         buffers: (*mut u8, *const u8),
         operation: Option<&dyn Combine>,
     ) -> Result {
-        let mut run = Run::new(schedule);
-        wait::until(|| {
-            // SAFETY: the caller's promise.
-            unsafe { run.advance(&mut self, buffers, operation) }
-                .map(|done| done.then_some(()))
-                .transpose()
-        })
+        let (mut run, mut player) =
+            (Run::new(schedule), Player { link: self, waiter: Waiter::default() });
+        // SAFETY: the caller's promise.
+        while !unsafe { run.advance(&mut player, buffers, operation) }? {
+            player.waiter.pause();
+        }
+        Ok(())
     }
 }
 
-impl<F: Fn(usize) -> usize> Link for NetLink<'_, F> {
+struct Player<'a, F> {
+    link: NetLink<'a, F>,
+    waiter: Waiter,
+}
+
+impl<F: Fn(usize) -> usize> Link for Player<'_, F> {
     type Pending = (usize, *mut u8, usize);
 
     unsafe fn send(
@@ -50,20 +56,30 @@ impl<F: Fn(usize) -> usize> Link for NetLink<'_, F> {
     ) -> Result<Option<Self::Pending>> {
         // SAFETY: the caller vouches for the buffer, which may be null if it is empty.
         let body = if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } };
-        let trailer: Trailer = [self.call.what as usize, self.call.len];
-        self.net.send((self.pe_of)(to), self.tag, &[body, bytemuck::bytes_of(&trailer)])?;
+        let NetLink { net, tag, call, pe_of } = &self.link;
+        let trailer: Trailer = [call.what as usize, call.len];
+        net.send(pe_of(to), *tag, &[body, bytemuck::bytes_of(&trailer)])?;
         Ok(None)
     }
 
     unsafe fn receive(&mut self, from: usize, start: *mut u8, len: usize) -> Result<Self::Pending> {
-        Ok(((self.pe_of)(from), start, len))
+        Ok(((self.link.pe_of)(from), start, len))
     }
 
     fn test(&mut self, &mut (pe, start, len): &mut Self::Pending) -> Result<bool> {
-        let Some(message) = self.net.try_receive(pe, self.tag) else { return Ok(false) };
+        let NetLink { net, tag, call, .. } = &self.link;
+        let gone = self.waiter.has_slept() && net.has_left(pe);
+        let Some(message) = net.try_receive(pe, *tag) else {
+            ensure!(
+                !gone,
+                Mismatch,
+                "PE {pe} has finalized or exited without making this collective call"
+            );
+            return Ok(false);
+        };
         let (body, trailer) = message.split_at(message.len().saturating_sub(size_of::<Trailer>()));
         let [what, whole]: Trailer = bytemuck::try_pod_read_unaligned(trailer).unwrap_or_default();
-        self.call.expect_of(|| pe, Call { what: what as u32, len: whole })?;
+        call.expect_of(|| pe, Call { what: what as u32, len: whole })?;
         ensure!(
             body.len() == len,
             Mismatch,

@@ -83,6 +83,18 @@ impl Context {
             .map_or(net.default_channel(), |own| own.get_or_init(|| net.channel())))
     }
 
+    /// The channel and the target's offset, for an operation that may be able to join an open batch. It
+    /// refuses nothing: what it does not recognise takes the cold path.
+    #[inline(always)]
+    fn stream(&self, address: *const u8, len: usize) -> Option<(&Channel, usize)> {
+        let job = Job::current().ok()?;
+        let channel = match &self.channel {
+            None => job.net()?.default_channel(),
+            Some(own) => own.get()?,
+        };
+        Some((channel, job.offset_of(address, len)?))
+    }
+
     /// The channel, if anything may have been sent on it.
     fn used_channel(&self) -> Result<Option<&Channel>> {
         let net = Job::current()?.net();
@@ -183,6 +195,19 @@ impl Context {
     #[inline(always)]
     pub unsafe fn put_value<T: Copy>(&self, dest: *mut T, value: T, pe: usize) -> Result {
         /// Keeps the value in a register on the mapped path.
+        #[inline(never)]
+        unsafe fn unmapped<T>(dest: *mut T, value: T, pe: usize, context: &Context) -> Result {
+            // SAFETY: both are done with `value` when they return.
+            unsafe {
+                let (source, len) = ((&raw const value).cast(), size_of::<T>());
+                match context.stream(dest.cast(), len) {
+                    Some((channel, offset)) if channel.stream_put(pe, offset, source, len) => {
+                        Ok(())
+                    }
+                    _ => cold(dest, value, pe, context),
+                }
+            }
+        }
         #[cold]
         #[inline(never)]
         unsafe fn cold<T>(dest: *mut T, value: T, pe: usize, context: &Context) -> Result {
@@ -201,7 +226,8 @@ impl Context {
         unsafe {
             let Some(target) = ROUTES.mapped_word(Access::Write, dest.cast(), size_of::<T>(), pe)
             else {
-                return cold(dest, value, pe, self);
+                std::hint::cold_path();
+                return unmapped(dest, value, pe, self);
             };
             shm::store(target.cast(), value);
         }
@@ -342,6 +368,11 @@ impl Context {
         unsafe {
             match ROUTES.mapped(Access::Atomic, word, atomic.width as usize, pe) {
                 Some(target) => Ok(keep(old.apply(atomic, target))),
+                None if matches!(old, Old::Unwanted) && atomic.op != AtomicOp::CompareSwap => {
+                    std::hint::cold_path();
+                    self.update_unmapped(word, atomic.operand, pe, atomic.op, atomic.width)
+                        .map(|()| keep(0))
+                }
                 // Taken apart, it stays in registers on the mapped path.
                 None => self
                     .atomic_cold(
@@ -353,6 +384,40 @@ impl Context {
                     )
                     .map(keep),
             }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn update_unmapped(
+        &self,
+        word: *mut u8,
+        operand: u64,
+        pe: usize,
+        op: AtomicOp,
+        width: Width,
+    ) -> Result {
+        #[cold]
+        #[inline(never)]
+        unsafe fn cold(
+            context: &Context,
+            word: *mut u8,
+            operand: u64,
+            pe: usize,
+            op: AtomicOp,
+            width: Width,
+        ) -> Result {
+            // SAFETY: the caller's promise.
+            unsafe { context.atomic_cold(word, (op, width), (operand, 0), pe, Old::Unwanted) }
+                .map(drop)
+        }
+        let atomic = Atomic { op, width, operand, expected: 0 };
+        let aligned = word.addr() & (width as usize - 1) == 0;
+        match self.stream(word, width as usize) {
+            Some((channel, offset)) if aligned && channel.stream_update(pe, offset, atomic) => {
+                Ok(())
+            }
+            // SAFETY: the caller's promise.
+            _ => unsafe { cold(self, word, operand, pe, op, width) },
         }
     }
 

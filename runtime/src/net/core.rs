@@ -1,7 +1,8 @@
 //! What all of an engine's ports and threads share, and what it needs from the job around it.
 
-use super::messages::{Handler, Inbox, KINDS};
+use super::messages::{Handler, KINDS};
 use super::port::Port;
+use super::tagged::Inbox;
 use super::thread::Alarm;
 use super::wire::{HEADER, MAX_PACKET};
 use crate::{Error, Result, error};

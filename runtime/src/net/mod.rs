@@ -10,10 +10,13 @@ mod channel;
 mod core;
 mod direct;
 mod link;
+mod lock;
 mod messages;
+mod operations;
 mod port;
 mod receive;
 mod start;
+mod tagged;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -55,7 +58,7 @@ impl Net {
             config,
             host,
             alarm: thread::Alarm::new(worker.doorbell())?,
-            inbox: messages::Inbox::new(config.limits.window),
+            inbox: tagged::Inbox::new(config.limits.window),
             handlers: Default::default(),
             hooks: Mutex::default(),
             has_hooks: false.into(),

@@ -10,13 +10,13 @@ use super::channel::Mark;
 use super::core::Core;
 use super::direct::Tickets;
 use super::link::{Buffers, Link};
+use super::lock::{Guard, Lock};
 use super::messages::{Chore, INTRODUCTION};
 use super::receive::Receiver;
 use super::thread::{Pace, WATCH};
 use super::wire::{Header, Words};
 use crate::{Result, error};
 use farside_transports::fabric::{self, Endpoint, Worker};
-use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::collections::HashMap;
 use std::mem;
 use std::ops::Range;
@@ -34,7 +34,7 @@ const OPEN: u8 = 2;
 const ACTIVE: u8 = 4;
 
 pub(super) struct Port {
-    state: SpinMutex<State, spin::Yield>,
+    pub state: Lock<State>,
     /// Counts the program's polls, so that the progress thread knows when to stand aside.
     pub polls: AtomicU32,
     pub pace: Pace,
@@ -129,7 +129,7 @@ impl Port {
         let unordered =
             core.config.nic_atomics || core.rma.is_some_and(|rma| rma.faster_from != usize::MAX);
         Self {
-            state: SpinMutex::new(state),
+            state: Lock::new(state),
             polls: 0.into(),
             pace: Pace::default(),
             tick_due: false.into(),
@@ -139,12 +139,12 @@ impl Port {
     }
 
     #[inline(always)]
-    pub fn lock(&self) -> SpinMutexGuard<'_, State> {
+    pub fn lock(&self) -> Guard<'_, State> {
         self.state.lock()
     }
 
     #[inline]
-    pub fn try_lock(&self) -> Option<SpinMutexGuard<'_, State>> {
+    pub fn try_lock(&self) -> Option<Guard<'_, State>> {
         self.state.try_lock()
     }
 

@@ -206,11 +206,14 @@ impl Receiver<'_> {
                         }
                     }
                     Record::Atomic { offset, atomic, fetching } => {
-                        let old = atomic.apply(segment.at(offset, atomic.width as usize)?);
-                        if fetching {
-                            atomic
-                                .width
-                                .store(all[index].reply(atomic.width as usize, buffers), old);
+                        let word = segment.at(offset, atomic.width as usize)?;
+                        match fetching {
+                            true => atomic.width.store(
+                                all[index].reply(atomic.width as usize, buffers),
+                                atomic.apply(word),
+                            ),
+                            // Without its result, a bitwise operation is one instruction.
+                            false => _ = atomic.apply(word),
                         }
                     }
                     Record::PutStrided { blocks, data } => {

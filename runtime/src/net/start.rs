@@ -232,6 +232,8 @@ impl Net {
     /// Collective. Gives the job an engine if it spans nodes, or has globals that are not mapped.
     pub(crate) fn start(job: &'static Job) -> Result {
         if job.plan().spans_nodes() {
+            // Before the library starts its threads.
+            super::lock::allow_bias();
             let (library, offer, opened) =
                 choose(job.settings().transport, |library| open_together(job, library))?;
             let properties = opened.fabric.properties();

@@ -96,6 +96,7 @@ impl TestJob {
     const KEY: u64 = 0x5eed_5eed_5eed_5eed;
 
     fn new(seed: u64, size: usize, Options { nic_atomics, maps_peers, timeout }: Options) -> Self {
+        super::lock::allow_bias();
         let network = Strict::new(seed);
         let workers: Vec<_> = (0..size).map(|_| network.worker().unwrap()).collect();
         let addresses: Vec<_> = workers.iter().map(|worker| worker.address()).collect();

@@ -1,0 +1,203 @@
+//! Tagged messages, for collectives.
+//!
+//! They wait in an inbox until they are asked for. A sender stops once it has sent [`Inbox::allowance`]
+//! bytes that the receiver has not taken. The receiver lets it go on if it wants a message that has not come, or if
+//! it has itself been stopped for a while, so the limit cannot cause a deadlock between collectives.
+
+use super::channel::{Channel, Then};
+use super::messages::{CREDIT, LEAVING, Outgoing, TAGGED, WATCHING};
+use super::wire::Envelope;
+use crate::Result;
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+/// The tagged messages that have come, and the accounts with each peer.
+pub(super) struct Inbox {
+    shelves: Mutex<Shelves>,
+    /// How many messages are waiting.
+    waiting: AtomicUsize,
+    allowance: u64,
+}
+
+#[derive(Default)]
+struct Shelves {
+    /// By sender, tag and order of arrival.
+    messages: BTreeMap<(usize, u128, u64), Vec<u8>>,
+    accounts: BTreeMap<usize, Account>,
+    leaving: bool,
+}
+
+/// Byte counts since the start.
+#[derive(Default)]
+struct Account {
+    sent: u64,
+    credited: u64,
+    received: u64,
+    /// Those received that no longer count against the peer, and how many of them it has been told of.
+    released: u64,
+    told: u64,
+    watched: bool,
+    watching: bool,
+    left: bool,
+}
+
+/// What a message costs to keep.
+fn charge(len: usize) -> u64 {
+    len as u64 + 128
+}
+
+impl Inbox {
+    /// How long a sender is stopped before it lets those go on that it has stopped itself.
+    const PATIENCE: Duration = Duration::from_millis(100);
+
+    pub fn new(window: usize) -> Self {
+        Self { shelves: Mutex::default(), waiting: 0.into(), allowance: 2 * window as u64 }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Shelves> {
+        self.shelves.lock().unwrap()
+    }
+
+    /// Takes a whole message. Returns whether its sender must be told that this PE is leaving.
+    pub fn take(&self, pe: usize, kind: u8, number: u128, body: Vec<u8>) -> bool {
+        let Shelves { messages, accounts, leaving } = &mut *self.lock();
+        let account = accounts.entry(pe).or_default();
+        match kind {
+            TAGGED => {
+                account.received += charge(body.len());
+                messages.insert((pe, number, account.received), body);
+                self.waiting.store(messages.len(), Ordering::Relaxed);
+            }
+            CREDIT => account.credited = account.credited.max(number as u64).min(account.sent),
+            WATCHING => account.watching = true,
+            _ => account.left = true,
+        }
+        kind == WATCHING && *leaving
+    }
+
+    pub fn has_room(&self, pe: usize) -> bool {
+        self.lock()
+            .accounts
+            .get(&pe)
+            .is_none_or(|account| account.sent - account.credited < self.allowance)
+    }
+}
+
+impl Account {
+    /// Releases `bytes` more, and returns the total if the peer is to be told.
+    fn release(&mut self, bytes: u64, allowance: u64) -> Option<u64> {
+        self.released = self.received.min(self.released.saturating_add(bytes));
+        (self.released - self.told >= allowance / 2).then(|| {
+            self.told = self.released;
+            self.told
+        })
+    }
+
+    /// Releases everything if the peer has been stopped.
+    fn forgive(&mut self, allowance: u64) -> Option<u64> {
+        (self.received - self.told >= allowance).then(|| self.release(u64::MAX, allowance))?
+    }
+}
+
+/// These are for the default channel only.
+impl Channel {
+    /// A failure here is the engine's, which the next operation reports.
+    fn notify(&self, pe: usize, kind: u8, number: u64) {
+        _ = self.with_link(pe, |state, index| {
+            state.links.tell(&self.core, index, kind, number.into(), &[])
+        });
+    }
+
+    pub(super) fn send_tagged(&self, pe: usize, tag: u128, parts: &[&[u8]]) -> Result {
+        let (core, inbox) = (&*self.core, &self.core.inbox);
+        if !inbox.has_room(pe) {
+            let deadline = Instant::now() + Inbox::PATIENCE;
+            self.until(|_| (inbox.has_room(pe) || Instant::now() > deadline).then_some(()))?;
+            if !inbox.has_room(pe) {
+                let forgive = |(&pe, account): (&usize, &mut Account)| {
+                    Some((pe, account.forgive(inbox.allowance)?))
+                };
+                let credits: Vec<_> =
+                    inbox.lock().accounts.iter_mut().filter_map(forgive).collect();
+                credits.into_iter().for_each(|(pe, credit)| self.notify(pe, CREDIT, credit));
+                self.until(|_| inbox.has_room(pe).then_some(()))?;
+            }
+        }
+        let (head, total) = (tag.to_le_bytes(), parts.iter().map(|part| part.len()).sum());
+        inbox.lock().accounts.entry(pe).or_default().sent += charge(total);
+        self.issue(pe, |state, index| {
+            let mut envelope = Envelope { kind: TAGGED, at: 0, total, reply_len: 0 };
+            for body in parts
+                .iter()
+                .copied()
+                .filter(|part| !part.is_empty())
+                .chain((total == 0).then_some(&[][..]))
+            {
+                // SAFETY: `issue` waits for the tickets, and there is no reply.
+                unsafe {
+                    state.links.enqueue(
+                        core,
+                        index,
+                        &Outgoing { envelope, ..Outgoing::new(TAGGED, &head, body) },
+                        true,
+                    )
+                };
+                envelope.at += body.len();
+            }
+            state.links.all[index].hurry = true;
+            Then::FreeBuffers
+        })
+    }
+
+    pub(super) fn receive_tagged(&self, pe: usize, tag: u128) -> Option<Vec<u8>> {
+        let inbox = &self.core.inbox;
+        if inbox.waiting.load(Ordering::Relaxed) == 0 {
+            return None;
+        }
+        let (message, credit) = {
+            let Shelves { messages, accounts, .. } = &mut *inbox.lock();
+            let key =
+                messages.range((pe, tag, 0)..=(pe, tag, u64::MAX)).next().map(|(&key, _)| key);
+            let (message, account) =
+                (key.and_then(|key| messages.remove(&key)), accounts.get_mut(&pe)?);
+            inbox.waiting.store(messages.len(), Ordering::Relaxed);
+            let credit = match &message {
+                Some(message) => account.release(charge(message.len()), inbox.allowance),
+                None => account.forgive(inbox.allowance),
+            };
+            (message, credit)
+        };
+        credit.inspect(|&credit| self.notify(pe, CREDIT, credit));
+        message
+    }
+
+    pub(super) fn has_left(&self, pe: usize) -> bool {
+        let (left, watched) = {
+            let mut shelves = self.core.inbox.lock();
+            let account = shelves.accounts.entry(pe).or_default();
+            (account.left, mem::replace(&mut account.watched, true))
+        };
+        if !watched {
+            self.notify(pe, WATCHING, 0);
+        }
+        left
+    }
+
+    /// Tells those who watch that this PE sends no more tagged messages.
+    pub(super) fn leave(&self) {
+        let watchers: Vec<_> = {
+            let mut shelves = self.core.inbox.lock();
+            shelves.leaving = true;
+            shelves
+                .accounts
+                .iter()
+                .filter(|(_, account)| account.watching)
+                .map(|(&pe, _)| pe)
+                .collect()
+        };
+        watchers.into_iter().for_each(|pe| self.notify(pe, LEAVING, 0));
+    }
+}
