@@ -12,7 +12,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
-const STREAM: usize = 1024;
+const STREAM: usize = 256;
 
 static CAN_BIAS: AtomicBool = AtomicBool::new(false);
 

@@ -7,7 +7,7 @@ use super::core::Core;
 use super::link::LENT_REPLY;
 use super::port::Links;
 use super::wire::{Blocks, HEADER, Header, REPLIES, Record, Records, URGENT};
-use crate::{error, shm};
+use crate::{Width, error, shm};
 use farside_transports::fabric::{Endpoint, Events, Local, Token};
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
@@ -35,6 +35,16 @@ impl Segment<'_> {
             return Ok(self.heap_start.wrapping_add(offset - self.heap.start));
         }
         self.core.host.resolve(offset, len).ok_or("it reaches outside symmetric memory")
+    }
+
+    #[inline(always)]
+    fn word(&self, offset: usize, width: Width) -> Verdict<*mut u8> {
+        let word = self.at(offset, width as usize)?;
+        if word.addr() & (width as usize - 1) == 0 {
+            Ok(word)
+        } else {
+            Err("an atomic is misaligned")
+        }
     }
 
     fn first_block(&self, blocks: &Blocks) -> Verdict<*mut u8> {
@@ -155,13 +165,14 @@ impl Receiver<'_> {
                 }
                 Record::Get { offset, len } => segment.at(offset, len).map(|_| len)?,
                 Record::Atomic { offset, atomic, fetching } => {
-                    let (word, width) =
-                        (segment.at(offset, atomic.width as usize)?, atomic.width as usize);
-                    if word.addr() & (width - 1) != 0 {
-                        return Err("an atomic is misaligned");
+                    prefetch(segment.word(offset, atomic.width)?);
+                    if fetching { atomic.width as usize } else { 0 }
+                }
+                Record::Updates(updates) => {
+                    for (offset, atomic) in updates.iter() {
+                        prefetch(segment.word(offset, atomic.width)?);
                     }
-                    prefetch(word);
-                    if fetching { width } else { 0 }
+                    0
                 }
                 Record::PutStrided { blocks, .. } => segment.first_block(&blocks).map(|_| 0)?,
                 Record::GetStrided { blocks } => {
@@ -206,14 +217,16 @@ impl Receiver<'_> {
                         }
                     }
                     Record::Atomic { offset, atomic, fetching } => {
-                        let word = segment.at(offset, atomic.width as usize)?;
-                        match fetching {
-                            true => atomic.width.store(
-                                all[index].reply(atomic.width as usize, buffers),
-                                atomic.apply(word),
-                            ),
-                            // Without its result, a bitwise operation is one instruction.
-                            false => _ = atomic.apply(word),
+                        let old = atomic.apply(segment.at(offset, atomic.width as usize)?);
+                        if fetching {
+                            atomic
+                                .width
+                                .store(all[index].reply(atomic.width as usize, buffers), old);
+                        }
+                    }
+                    Record::Updates(updates) => {
+                        for (offset, atomic) in updates.iter() {
+                            atomic.apply(segment.at(offset, atomic.width as usize)?);
                         }
                     }
                     Record::PutStrided { blocks, data } => {

@@ -147,12 +147,30 @@ impl Words {
     }
 }
 
-/// One request.
+/// Consecutive atomics that differ only in their offsets and operands, and whose results are not wanted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Updates<'a> {
+    like: Atomic,
+    records: &'a [[u8; 16]],
+}
+
+impl Updates<'_> {
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = (usize, Atomic)> {
+        self.records.iter().map(|record| {
+            let [first, operand]: [u64; 2] = bytemuck::cast(*record);
+            (first as usize >> 16, Atomic { operand, ..self.like })
+        })
+    }
+}
+
+/// One request, or a run of them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Record<'a> {
     Put { offset: usize, data: &'a [u8] },
     Get { offset: usize, len: usize },
     Atomic { offset: usize, atomic: Atomic, fetching: bool },
+    Updates(Updates<'a>),
     PutStrided { blocks: Blocks, data: &'a [u8] },
     GetStrided { blocks: Blocks },
     Message { envelope: Envelope, head: &'a [u8], body: &'a [u8] },
@@ -180,7 +198,7 @@ impl<'a> Records<'a> {
     pub fn next(&mut self) -> Option<Record<'a>> {
         use AtomicOp::*;
         const OPS: [AtomicOp; 8] = [Fetch, Set, Swap, CompareSwap, Add, And, Or, Xor];
-        let first = self.word()?;
+        let (all, first) = (self.0, self.word()?);
         let (code, small, offset) = (first as u8, (first >> 8) as u8, first >> 16);
         Some(match code {
             ATOMIC => {
@@ -188,7 +206,15 @@ impl<'a> Records<'a> {
                 let expected = if op == CompareSwap { self.word()? as u64 } else { 0 };
                 let width = if small & WIDE != 0 { Width::Eight } else { Width::Four };
                 let atomic = Atomic { op, width, operand, expected };
-                Record::Atomic { offset, atomic, fetching: small & FETCHING != 0 }
+                let fetching = small & FETCHING != 0;
+                if fetching || op == CompareSwap {
+                    return Some(Record::Atomic { offset, atomic, fetching });
+                }
+                let records = all.as_chunks().0;
+                let count =
+                    records.iter().take_while(|record| record[..2] == [code, small]).count();
+                self.0 = &all[16 * count..];
+                Record::Updates(Updates { like: atomic, records: &records[..count] })
             }
             PUT | GET => {
                 let len = if small == 0 { self.word()? } else { small.into() };
