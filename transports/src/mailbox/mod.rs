@@ -3,48 +3,43 @@
 //! This is how a job without a network reaches memory that a peer has not shared. Each process has one mailbox: a
 //! ring of slots that many fill and its owner empties. All-zero memory is an empty mailbox, so none is touched
 //! before it is used, and a message can be left before its owner has started.
-//!
-//! A sender takes the next ticket once that ticket's slot has been emptied, writes the slot, and stamps it with
-//! the ticket. The owner reads slots in ticket order. A sleeping owner has set its doorbell; owner and sender
-//! each write their own word and then read the other's, so one of them notices.
+
+mod ring;
 
 use std::cell::UnsafeCell;
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 use std::slice;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use crossbeam_utils::CachePadded;
 use rustix::thread::futex;
 
 use crate::fabric::{
     Endpoint, Error, Events, Fabric, Local, Properties, Quality, Result, Token, Worker,
 };
 
-const SLOTS: u64 = 31;
-const MAX_MESSAGE: usize = 16 * 1024 - 16;
+use ring::Ring;
+
+const SLOTS: usize = 32;
+const MAX_MESSAGE: usize = 16 * 1024 - 8;
 
 /// The size of one mailbox, in whole pages of any size.
 pub const MAILBOX_BYTES: usize = size_of::<Mailbox>().next_multiple_of(64 * 1024);
 
 #[repr(C)]
 struct Slot {
-    /// One more than the ticket whose message is here.
-    stamp: AtomicU64,
-    len: AtomicU64,
+    len: UnsafeCell<usize>,
     bytes: UnsafeCell<[u8; MAX_MESSAGE]>,
 }
 
 #[repr(C)]
 struct Mailbox {
-    tickets: CachePadded<AtomicU64>,
-    emptied: CachePadded<AtomicU64>,
-    doorbell: CachePadded<AtomicU32>,
-    slots: [Slot; SLOTS as usize],
+    ring: Ring<AtomicU32, SLOTS>,
+    slots: [Slot; SLOTS],
 }
 
-// SAFETY: a slot's bytes belong to one ticket's holder, and then to the owner, as the module's header explains.
+// SAFETY: the ring gives each slot to one sender, and then to the owner.
 unsafe impl Sync for Mailbox {}
 
 /// Opens the fabric for process `own` of those whose mailboxes are listed. It makes one worker, whose address is
@@ -105,28 +100,19 @@ impl Mailbox {
     /// `body` is readable for `body_len` bytes.
     unsafe fn leave(&self, head: &[u8], body: *const u8, body_len: usize) -> Result<()> {
         assert!(head.len() + body_len <= MAX_MESSAGE);
-        let next = |ticket| (ticket < self.emptied.load(Acquire) + SLOTS).then_some(ticket + 1); // [emptied]
-        let ticket = self.tickets.fetch_update(Relaxed, Relaxed, next).map_err(|_| Error::Busy)?;
-        let slot = &self.slots[(ticket % SLOTS) as usize];
-        let bytes = slot.bytes.get().cast::<u8>();
-        // SAFETY: the ticket gives us the slot, which has room for both parts.
-        unsafe {
-            ptr::copy_nonoverlapping(head.as_ptr(), bytes, head.len());
-            ptr::copy_nonoverlapping(body, bytes.add(head.len()), body_len);
-        }
-        slot.len.store((head.len() + body_len) as u64, Relaxed);
-        slot.stamp.store(ticket + 1, SeqCst); // [filled]
-        if self.doorbell.load(SeqCst) != 0 && self.doorbell.swap(0, Relaxed) != 0 {
-            _ = futex::wake(&self.doorbell, futex::Flags::empty(), 1);
+        let fill = |index: usize| {
+            let (slot, bytes) = (&self.slots[index], self.slots[index].bytes.get().cast::<u8>());
+            // SAFETY: the slot is ours, and has room for both parts.
+            unsafe {
+                slot.len.get().write(head.len() + body_len);
+                ptr::copy_nonoverlapping(head.as_ptr(), bytes, head.len());
+                ptr::copy_nonoverlapping(body, bytes.add(head.len()), body_len);
+            }
+        };
+        if self.ring.push(fill).ok_or(Error::Busy)? {
+            _ = futex::wake(&self.ring.doorbell, futex::Flags::empty(), 1);
         }
         Ok(())
-    }
-
-    /// The next ticket and its slot, if that has been filled.
-    fn next(&self) -> Option<(u64, &Slot)> {
-        let ticket = self.emptied.load(Relaxed);
-        let slot = &self.slots[(ticket % SLOTS) as usize];
-        (slot.stamp.load(SeqCst) == ticket + 1).then_some((ticket, slot)) // [filled]
     }
 }
 
@@ -167,13 +153,14 @@ impl Worker for Owner {
         let mailbox = self.mailboxes[self.own];
         let mut worked = !self.done.is_empty();
         self.done.drain(..).for_each(|token| events.done(token, 0));
-        for (ticket, slot) in (0..SLOTS).map_while(|_| mailbox.next()) {
-            let len = (slot.len.load(Relaxed) as usize).min(MAX_MESSAGE);
-            // SAFETY: a filled slot is the owner's until it counts it as emptied.
-            events.message(unsafe { slice::from_raw_parts(slot.bytes.get().cast(), len) });
-            mailbox.emptied.store(ticket + 1, Release); // [emptied]
-            worked = true;
-        }
+        let mut read = |index: usize| {
+            let Slot { len, bytes } = &mailbox.slots[index];
+            // SAFETY: the slot is ours, and its sender has written that many bytes.
+            events.message(unsafe {
+                slice::from_raw_parts(bytes.get().cast(), MAX_MESSAGE.min(*len.get()))
+            });
+        };
+        worked |= (0..SLOTS).take_while(|_| mailbox.ring.pop(&mut read)).count() > 0;
         worked
     }
 
@@ -182,13 +169,11 @@ impl Worker for Owner {
     }
 
     fn doorbell(&self) -> Option<NonNull<AtomicU32>> {
-        Some(NonNull::from(&*self.mailboxes[self.own].doorbell))
+        Some(NonNull::from(&*self.mailboxes[self.own].ring.doorbell))
     }
 
     fn arm(&mut self) -> bool {
-        let mailbox = self.mailboxes[self.own];
-        mailbox.doorbell.store(1, SeqCst);
-        self.done.is_empty() && mailbox.next().is_none()
+        self.done.is_empty() && self.mailboxes[self.own].ring.arm()
     }
 
     fn disconnect(&mut self) -> bool {
