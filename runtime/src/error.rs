@@ -1,5 +1,6 @@
 //! Errors, and how one ends the job.
 
+use crate::observe;
 use std::fmt;
 use std::io::Write;
 
@@ -91,10 +92,24 @@ fn line(routine: &str, cause: &dyn fmt::Display) -> String {
 }
 
 /// Ends the whole job with status 1 and one line that names the PE, the routine and the cause.
+/// While checks are on, it also names the line of the program that made the call.
 #[cold]
 #[inline(never)]
 pub fn fatal(routine: &str, cause: impl fmt::Display) -> ! {
-    farside_bootstrap::abort(1, Some(&line(routine, &cause)))
+    match observe::checking().then(observe::source_line).flatten() {
+        Some(place) => end_job(routine, &format_args!("{cause}, at {place}")),
+        None => end_job(routine, &cause),
+    }
+}
+
+pub(crate) fn end_job(routine: &str, cause: &dyn fmt::Display) -> ! {
+    abort(1, Some(&line(routine, cause)))
+}
+
+/// Ends the whole job with `status`, and keeps this PE's trace.
+pub fn abort(status: i32, message: Option<&str>) -> ! {
+    observe::trace::flush();
+    farside_bootstrap::abort(status, message)
 }
 
 /// Prints the same line as [`fatal`], and goes on.

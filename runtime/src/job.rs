@@ -2,6 +2,7 @@
 
 use crate::memory::{Pool, Segments, globals};
 use crate::net::Net;
+use crate::observe::{Session, trace};
 use crate::route::ROUTES;
 use crate::settings::{Bytes, Settings};
 use crate::{Layout, Plan, Result, ensure, error, log};
@@ -23,6 +24,7 @@ pub struct Job {
     neighbours: Vec<usize>,
     segments: Segments,
     pool: Pool,
+    session: Session,
 }
 
 struct Membership {
@@ -52,6 +54,7 @@ impl Job {
 
     fn start(generation: u64) -> Result {
         let settings = Settings::from_environment()?;
+        let session = Session::new(&settings, generation)?;
         let launcher = Launcher::connect()?;
         let (rank, size) = (launcher.rank(), launcher.size());
         launcher.set_active(true);
@@ -76,6 +79,7 @@ impl Job {
             neighbours,
             segments,
             pool,
+            session,
         };
         let job: &'static Self = Box::leak(Box::new(job));
         // SAFETY: no operation may run before the first `join` returns.
@@ -85,7 +89,8 @@ impl Job {
             // SAFETY: the C library is linked so that it is never unloaded.
             unsafe { on_exit(finish_at_exit, std::ptr::null_mut()) };
         }
-        Net::start(job)
+        Net::start(job)?;
+        job.session.start(job)
     }
 
     /// Undoes one [`join`](Self::join). The last call is collective, and releases everything.
@@ -112,10 +117,10 @@ impl Job {
     fn finish(&self) -> Result {
         let control = self.segments.control(self.rank).expect("own segment is mapped");
         control.leaving.store(true, Ordering::Release); // [leaving]
-        match self.net() {
-            Some(net) => net.stop()?,
-            None => self.launcher.barrier()?,
-        }
+        self.session.finish(self, || match self.net() {
+            Some(net) => net.stop(),
+            None => Ok(self.launcher.barrier()?),
+        })?;
         self.launcher.set_active(false);
         Ok(())
     }
@@ -262,7 +267,9 @@ unsafe extern "C" {
 /// threads may use it. Any other status is a failure, on which the launcher ends the job.
 extern "C" fn finish_at_exit(status: libc::c_int, _: *mut libc::c_void) {
     let Ok(job) = Job::current() else { return };
-    if status == 0 && MEMBER.load(Ordering::Relaxed) == std::process::id() {
-        job.finish().unwrap_or_else(|cause| crate::fatal("exit", cause));
+    match status {
+        _ if MEMBER.load(Ordering::Relaxed) != std::process::id() => {}
+        0 => job.finish().unwrap_or_else(|cause| crate::fatal("exit", cause)),
+        _ => trace::flush(),
     }
 }

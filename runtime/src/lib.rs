@@ -12,6 +12,7 @@ mod job;
 mod log;
 pub mod memory;
 pub mod net;
+pub mod observe;
 mod plan;
 pub mod reduce;
 mod route;
@@ -19,7 +20,7 @@ pub mod settings;
 pub mod wait;
 
 pub use context::{Completion, Context};
-pub use error::{Error, ErrorKind, Result, end_job_on_panic, fatal, warn};
+pub use error::{Error, ErrorKind, Result, abort, end_job_on_panic, fatal, warn};
 pub use farside_transports::shm::{self, Atomic, AtomicOp, Strided, Width};
 pub use job::Job;
 pub use plan::{Layout, Plan};

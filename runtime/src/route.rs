@@ -4,11 +4,12 @@
 //! not recognise, mistakes included, goes to the cold [`Job::route`].
 
 use crate::memory::{globals, image};
+use crate::observe::{check_block, checking};
 use crate::settings::Atomics;
 use crate::{Job, Result, ensure, error};
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
 /// What the mapped path needs. A program orders init, finalize and the heap's growth before the
 /// operations that depend on them, so relaxed accesses do.
@@ -23,6 +24,8 @@ pub(crate) struct Routes {
     /// The job runs, and all its operations are loads and stores.
     all_mapped: AtomicBool,
     crowded: AtomicBool,
+    /// What [`observe`](crate::observe) has switched on.
+    pub(crate) observed: AtomicU8,
 }
 
 // SAFETY: `fixed` is written only by init and finalize, during which no operation runs.
@@ -60,6 +63,7 @@ pub(crate) static ROUTES: Routes = Routes {
     heap_extent: AtomicUsize::new(0),
     all_mapped: AtomicBool::new(false),
     crowded: AtomicBool::new(false),
+    observed: AtomicU8::new(0),
 };
 
 const _: () = assert!(size_of::<Routes>() == 64, "the mapped path reads one cache line");
@@ -129,6 +133,12 @@ impl Routes {
     #[inline(always)]
     pub(crate) fn heap_extent(&self) -> usize {
         self.heap_extent.load(Relaxed)
+    }
+
+    /// The offset of `address` in the part of this PE's heap that has ever been allocated.
+    #[inline(always)]
+    pub(crate) fn heap_offset(&self, address: usize) -> Option<usize> {
+        Some(address.wrapping_sub(self.fixed().heap)).filter(|&offset| offset < self.heap_extent())
     }
 
     pub(crate) fn set_heap_extent(&self, extent: usize) {
@@ -304,12 +314,17 @@ impl Job {
 #[inline]
 pub fn check_symmetric(address: *const u8, len: usize, written: bool) -> Result {
     #[cold]
+    fn checked(address: *const u8, len: usize) -> Result {
+        check_block(address, len)
+    }
+    #[cold]
     fn slow(address: *const u8, len: usize, access: Access) -> Result {
         let job = Job::current()?;
+        check_block(address, len)?;
         job.route(access, address, len, job.rank()).map(drop)
     }
     if len != 0 && ROUTES.heap_relative(address.addr(), len).is_some() {
-        return Ok(());
+        return if checking() { checked(address, len) } else { Ok(()) };
     }
     slow(address, len, if written { Access::Write } else { Access::Read })
 }

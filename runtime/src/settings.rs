@@ -38,6 +38,9 @@ pub struct Settings {
     pub pes_per_node: Option<usize>,
     pub timeout: Option<usize>,
     pub log: Option<tracing_subscriber::filter::Targets>,
+    pub check: bool,
+    pub stats: bool,
+    pub trace: Option<std::path::PathBuf>,
 }
 
 /// One environment variable.
@@ -116,6 +119,24 @@ pub const TABLE: &[Setting] = &[
         meaning: "Log to standard error, by level and layer.",
         apply: |s, text| crate::log::parse_filter(text).map(|filter| s.log = Some(filter)),
     },
+    Setting {
+        name: "FARSIDE_CHECK",
+        values: "1 or 0",
+        meaning: "Find overruns, freed blocks, misused locks, deadlocks and leaks, and name their lines.",
+        apply: |s, text| parse_switch(text).map(|on| s.check = on),
+    },
+    Setting {
+        name: "FARSIDE_STATS",
+        values: "1 or 0",
+        meaning: "Print a table of the job's counters at its end.",
+        apply: |s, text| parse_switch(text).map(|on| s.stats = on),
+    },
+    Setting {
+        name: "FARSIDE_TRACE",
+        values: "a folder",
+        meaning: "Record each PE's calls there, for Perfetto and `farside report`.",
+        apply: |s, text| (!text.is_empty()).then(|| s.trace = Some(text.into())),
+    },
 ];
 
 impl Setting {
@@ -162,6 +183,11 @@ pub fn describe() -> String {
 fn turn_on(flag: &mut bool) -> Option<()> {
     *flag = true;
     Some(())
+}
+
+fn parse_switch(text: &str) -> Option<bool> {
+    let is = |words: [&str; 4], on| choose(text, &words.map(|word| (word, on)));
+    is(["1", "on", "yes", "true"], true).or(is(["0", "off", "no", "false"], false))
 }
 
 fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Option<T> {
