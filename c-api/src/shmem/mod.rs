@@ -1,6 +1,7 @@
 //! The OpenSHMEM routines.
 
 mod collective;
+mod counters;
 mod heap;
 mod rma;
 mod setup;
@@ -33,6 +34,7 @@ unsafe fn write<T>(place: *mut T, value: T) -> Result {
 
 #[allow(
     non_snake_case,
+    dead_code,
     unused_unsafe,
     clippy::undocumented_unsafe_blocks,
     clippy::unused_unit,
@@ -42,12 +44,14 @@ mod entry_points {
     use super::collective::{count, on_set, on_team};
     use super::rma::{Target, compare_swap, read, with};
     use super::team::TeamConfig;
-    use super::{collective, enter, heap, rma, setup, team, wait, write};
+    use super::{collective, counters, enter, heap, rma, setup, team, wait, write};
     use crate::kernels::LongDouble;
     use ::shmem::raw::{CtxHandle, Library, STANDARD, TeamHandle, lock};
     use farside_collectives::Prefix;
     use farside_runtime::AtomicOp;
     use farside_runtime::Completion::{Blocking, Nonblocking};
+    use farside_runtime::observe::active;
+    use farside_runtime::observed_call;
     use farside_runtime::reduce::{And, Complex, Max, Min, Or, Product, Sum, Xor};
     use std::ffi::{c_char, c_int, c_long};
     use std::mem::MaybeUninit;

@@ -1,5 +1,6 @@
 //! Puts, gets, atomics and signals: from C's types to bytes and widths.
 
+use farside_runtime::observe::{self, Counter, Flow, check_block};
 use farside_runtime::{
     Atomic, AtomicOp, Completion, Context, Error, Job, Result, Strided, Width, error,
 };
@@ -7,8 +8,8 @@ use shmem::raw::{Ctx, CtxHandle};
 use std::ffi::c_int;
 use std::marker::PhantomData;
 
-/// A context, and a PE in the world's numbering.
-pub(super) struct Target {
+/// A context, and a PE in the world's numbering. If `OBSERVED`, transfers are checked and counted.
+pub(super) struct Target<const OBSERVED: bool> {
     context: &'static Context,
     pe: usize,
 }
@@ -62,7 +63,7 @@ pub(super) fn compare_swap<T: Copy>(expected: T, operand: T) -> Typed<T> {
 
 // Each method hands the crate's contract on to the context's.
 #[allow(unsafe_op_in_unsafe_fn)]
-impl Target {
+impl<const OBSERVED: bool> Target<OBSERVED> {
     #[inline(always)]
     pub(super) unsafe fn new(ctx: CtxHandle, pe: c_int) -> Result<Self> {
         if ctx == CtxHandle::DEFAULT {
@@ -70,6 +71,35 @@ impl Target {
         }
         let ctx = ctx.get()?;
         Ok(Self { context: ctx.context(), pe: ctx.world_pe(pe as usize)? })
+    }
+
+    /// Notes a transfer of `len` bytes at each of `places`, of which the local one may be in the heap too.
+    #[inline(always)]
+    fn note<T>(&self, flow: Flow, places: &[*const T], len: usize) -> Result {
+        if OBSERVED {
+            for place in places {
+                check_block(place.cast(), len)?;
+            }
+            observe::transfer(flow, self.pe, len);
+        }
+        Ok(())
+    }
+
+    fn note_strided(
+        &self,
+        flow: Flow,
+        dest: *const u8,
+        source: *const u8,
+        shape: &Strided,
+    ) -> Result {
+        if OBSERVED {
+            for (first, stride) in [(dest, shape.dest_stride), (source, shape.source_stride)] {
+                let (below, len) = shape.reach(stride);
+                check_block(first.wrapping_sub(below), len)?;
+            }
+            observe::transfer(flow, self.pe, shape.block.saturating_mul(shape.count));
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -80,6 +110,7 @@ impl Target {
         count: usize,
         when: Completion,
     ) -> Result {
+        self.note(Flow::Put, &[dest, source], bytes::<T>(count))?;
         self.context.put(dest.cast(), source.cast(), bytes::<T>(count), self.pe, when)
     }
 
@@ -91,16 +122,19 @@ impl Target {
         count: usize,
         when: Completion,
     ) -> Result {
+        self.note(Flow::Get, &[source, dest], bytes::<T>(count))?;
         self.context.get(dest.cast(), source.cast(), bytes::<T>(count), self.pe, when)
     }
 
     #[inline(always)]
     pub(super) unsafe fn put_value<T: Copy>(self, dest: *mut T, value: T) -> Result {
+        self.note(Flow::Put, &[dest], size_of::<T>())?;
         self.context.put_value(dest, value, self.pe)
     }
 
     #[inline(always)]
     pub(super) unsafe fn get_value<T: Copy>(self, source: *const T) -> Result<T> {
+        self.note(Flow::Get, &[source], size_of::<T>())?;
         self.context.get_value(source, self.pe)
     }
 
@@ -112,12 +146,9 @@ impl Target {
         block: usize,
         count: usize,
     ) -> Result {
-        self.context.put_strided(
-            dest.cast(),
-            source.cast(),
-            &shape::<T>(strides, block, count),
-            self.pe,
-        )
+        let shape = shape::<T>(strides, block, count);
+        self.note_strided(Flow::Put, dest.cast(), source.cast(), &shape)?;
+        self.context.put_strided(dest.cast(), source.cast(), &shape, self.pe)
     }
 
     pub(super) unsafe fn get_strided<T>(
@@ -128,21 +159,20 @@ impl Target {
         block: usize,
         count: usize,
     ) -> Result {
-        self.context.get_strided(
-            dest.cast(),
-            source.cast(),
-            &shape::<T>(strides, block, count),
-            self.pe,
-        )
+        let shape = shape::<T>(strides, block, count);
+        self.note_strided(Flow::Get, dest.cast(), source.cast(), &shape)?;
+        self.context.get_strided(dest.cast(), source.cast(), &shape, self.pe)
     }
 
     #[inline(always)]
     pub(super) unsafe fn update<T>(self, word: *mut T, atomic: Typed<T>) -> Result {
+        self.note(Flow::Atomic, &[word], size_of::<T>())?;
         self.context.update(word.cast(), atomic.0, self.pe)
     }
 
     #[inline(always)]
     pub(super) unsafe fn fetch<T: Copy>(self, word: *mut T, atomic: Typed<T>) -> Result<T> {
+        self.note(Flow::Atomic, &[word], size_of::<T>())?;
         Ok(std::mem::transmute_copy(&self.context.fetch(word.cast(), atomic.0, self.pe)?))
     }
 
@@ -153,6 +183,7 @@ impl Target {
         word: *mut T,
         atomic: Typed<T>,
     ) -> Result {
+        self.note(Flow::Atomic, &[word, old], size_of::<T>())?;
         self.context.fetch_into(old.cast(), word.cast(), atomic.0, self.pe)
     }
 
@@ -167,6 +198,8 @@ impl Target {
     ) -> Result {
         let (word, value, op) = signal;
         let data = (dest.cast(), source.cast(), bytes::<T>(count));
+        self.note(Flow::Put, &[dest, source], data.2)?;
+        self.note(Flow::Atomic, &[word], size_of::<u64>())?;
         match op {
             0 => self.context.put_signal(
                 data,
@@ -191,9 +224,19 @@ fn not_a_signal_operation(op: c_int) -> Error {
     error!(InvalidArgument, "{op} is not a SHMEM_SIGNAL_ operation")
 }
 
+#[inline(always)]
+pub(super) unsafe fn quiet<const OBSERVED: bool>(ctx: CtxHandle) -> Result {
+    if OBSERVED {
+        observe::count(Counter::Flushes, 1);
+    }
+    // SAFETY: the crate's contract.
+    if ctx == CtxHandle::INVALID { Ok(()) } else { unsafe { ctx.get()? }.context().quiet() }
+}
+
 /// Checks the PEs, and completes the operations to all of them and to the rest.
 pub(super) unsafe fn pe_quiet(ctx: CtxHandle, pes: *const c_int, count: usize) -> Result {
     let job = Job::current()?;
+    observe::count(Counter::Flushes, 1);
     if count == 0 || ctx == CtxHandle::INVALID {
         return Ok(());
     }

@@ -3,12 +3,13 @@
 use farside_runtime::{Result, error};
 use shmem::raw::wait::{Cmp, Watch};
 use std::ffi::c_int;
+use std::fmt::Display;
 
 pub(super) const NE: c_int = Cmp::Ne as c_int;
 pub(super) const GE: c_int = Cmp::Ge as c_int;
 
 #[inline]
-pub(super) unsafe fn one<T: Copy + Ord>(
+pub(super) unsafe fn one<T: Copy + Ord + Display>(
     word: *const T,
     cmp: c_int,
     value: T,
@@ -19,7 +20,7 @@ pub(super) unsafe fn one<T: Copy + Ord>(
 
 /// A word whose `status` is not 0 is left out.
 #[inline]
-pub(super) unsafe fn many<T: Copy + Ord>(
+pub(super) unsafe fn many<T: Copy + Ord + Display>(
     words: *const T,
     len: usize,
     status: *const c_int,

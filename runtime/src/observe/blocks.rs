@@ -61,27 +61,34 @@ unsafe fn entries(offset: usize) -> [&'static AtomicUsize; 2] {
     }
 }
 
+#[inline(always)]
 fn fill(block: Range<usize>, entry: usize) {
-    if !checking() || block.is_empty() {
-        return;
+    if checking() && !block.is_empty() {
+        fill_tables(block, entry);
     }
+}
+
+#[cold]
+fn fill_tables(block: Range<usize>, entry: usize) {
     let last = ROUTES.heap_offset(block.end - 1).expect("a block is in the heap");
     let start = ROUTES.heap_offset(block.start).expect("a block is in the heap");
     let whole = start.next_multiple_of(GRANULE);
     let lines = (start..whole.min(last + 1)).step_by(LINE).map(|offset| (offset, 1));
     for (offset, table) in lines.chain((whole..=last).step_by(GRANULE).map(|offset| (offset, 0))) {
-        // SAFETY: both were tested above.
+        // SAFETY: checks are on, and the block is in the heap.
         (unsafe { entries(offset) })[table].store(entry, Relaxed);
     }
 }
 
 /// The heap has given out these addresses, of which the program asked for the first `size`.
+#[inline]
 pub fn mark_block(block: Range<usize>, size: usize) {
     let end = block.start + size;
     fill(block, end);
 }
 
 /// The program has freed the block at these addresses.
+#[inline]
 pub fn mark_freed(block: Range<usize>) {
     fill(block, FREED);
 }

@@ -1,6 +1,7 @@
 //! The table of counters. They belong to the process, and only ever rise.
 
 use super::{COUNTING, counting, lock, now, switch};
+use std::ffi::CStr;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -29,39 +30,39 @@ macro_rules! counters {
         impl Counter {
             /// All counters.
             pub const ALL: &[Self] = &[$(Self::$counter),*];
-            const ROWS: &[(&str, Unit, &str)] = &[$(($name, Unit::$unit, $meaning)),*];
+            const ROWS: &[(&CStr, Unit, &str)] = &[$(($name, Unit::$unit, $meaning)),*];
         }
     };
 }
 
 counters! {
-    Calls "calls" Events "Calls of all routines."
-    CallTime "call_ns" Nanoseconds "Time in all routines."
-    WaitTime "wait_ns" Nanoseconds "The part of that time spent waiting for other PEs or the network."
-    Puts "puts" Events "The program's puts."
-    BytesPut "bytes_put" Bytes "Bytes in the program's puts."
-    Gets "gets" Events "The program's gets."
-    BytesGot "bytes_got" Bytes "Bytes in the program's gets."
-    Atomics "atomics" Events "The program's atomics, accumulates and signal updates."
-    BytesAtomic "bytes_atomic" Bytes "Bytes that those work on."
-    Sends "sends" Events "Messages that the program has sent."
-    BytesSent "bytes_sent" Bytes "Bytes in those messages."
-    Receives "receives" Events "Messages that the program has received."
-    BytesReceived "bytes_received" Bytes "Bytes in those messages."
-    Locks "locks" Events "Locks taken, of OpenSHMEM and of windows."
-    Flushes "flushes" Events "Quiets and window flushes that the program has called."
-    InternalAtomics "internal_atomics" Events "The library's own atomics on lock words."
-    InternalBytesSent "internal_bytes_sent" Bytes "Bytes that the library has sent as messages for collectives."
-    InternalBytesReceived "internal_bytes_received" Bytes "Bytes that it has received so."
-    Unexpected "unexpected_messages" Events "Messages that came before their receive."
-    UnexpectedPeak "unexpected_queue_peak" Peak "The most of those that have waited at once."
-    PostedPeak "posted_queue_peak" Peak "The most receives that have waited for a message at once."
-    MatchTime "match_ns" Nanoseconds "Time spent matching messages with receives."
-    OutOfSequence "out_of_sequence_messages" Events "Network packets that came before their turn."
-    OutOfSequencePeak "out_of_sequence_queue_peak" Peak "The most of those that have waited at once, from one PE."
-    Batches "batches" Events "Batches of small operations and messages sent to other nodes."
-    BatchBytes "batch_bytes" Bytes "Bytes in those batches, with their headers."
-    BatchPeak "batch_bytes_peak" Peak "Bytes in the largest batch."
+    Calls c"calls" Events "Calls of all routines."
+    CallTime c"call_ns" Nanoseconds "Time in all routines."
+    WaitTime c"wait_ns" Nanoseconds "The part of that time spent waiting for other PEs or the network."
+    Puts c"puts" Events "The program's puts."
+    BytesPut c"bytes_put" Bytes "Bytes in the program's puts."
+    Gets c"gets" Events "The program's gets."
+    BytesGot c"bytes_got" Bytes "Bytes in the program's gets."
+    Atomics c"atomics" Events "The program's atomics, accumulates and signal updates."
+    BytesAtomic c"bytes_atomic" Bytes "Bytes that those work on."
+    Sends c"sends" Events "Messages that the program has sent."
+    BytesSent c"bytes_sent" Bytes "Bytes in those messages."
+    Receives c"receives" Events "Messages that the program has received."
+    BytesReceived c"bytes_received" Bytes "Bytes in those messages."
+    Locks c"locks" Events "Locks taken, of OpenSHMEM and of windows."
+    Flushes c"flushes" Events "Quiets and window flushes that the program has called."
+    InternalAtomics c"internal_atomics" Events "The library's own atomics on lock words."
+    InternalBytesSent c"internal_bytes_sent" Bytes "Bytes that the library has sent as messages for collectives."
+    InternalBytesReceived c"internal_bytes_received" Bytes "Bytes that it has received so."
+    Unexpected c"unexpected_messages" Events "Messages that came before their receive."
+    UnexpectedPeak c"unexpected_queue_peak" Peak "The most of those that have waited at once."
+    PostedPeak c"posted_queue_peak" Peak "The most receives that have waited for a message at once."
+    MatchTime c"match_ns" Nanoseconds "Time spent matching messages with receives."
+    OutOfSequence c"out_of_sequence_messages" Events "Network packets that came before their turn."
+    OutOfSequencePeak c"out_of_sequence_queue_peak" Peak "The most of those that have waited at once, from one PE."
+    Batches c"batches" Events "Batches of small operations and messages sent to other nodes."
+    BatchBytes c"batch_bytes" Bytes "Bytes in those batches, with their headers."
+    BatchPeak c"batch_bytes_peak" Peak "Bytes in the largest batch."
 }
 
 static VALUES: [AtomicU64; Counter::ALL.len()] = [const { AtomicU64::new(0) }; _];
@@ -69,6 +70,11 @@ static VALUES: [AtomicU64; Counter::ALL.len()] = [const { AtomicU64::new(0) }; _
 impl Counter {
     /// Its name in tables, `shmemx.h` and MPI_T.
     pub fn name(self) -> &'static str {
+        self.c_name().to_str().expect("names are ASCII")
+    }
+
+    /// The same for C.
+    pub fn c_name(self) -> &'static CStr {
         Self::ROWS[self as usize].0
     }
 

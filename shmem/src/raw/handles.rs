@@ -4,7 +4,7 @@
 //! small numbers, which C can use in static initializers.
 
 use super::{Ctx, Library, Team};
-use farside_runtime::{Error, Result, error};
+use farside_runtime::{Error, Result, error, observe};
 use std::collections::HashMap;
 use std::ptr::with_exposed_provenance;
 use std::sync::Mutex;
@@ -18,6 +18,9 @@ pub struct TeamHandle(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct CtxHandle(usize);
+
+const TEAMS: &str = "teams";
+const CONTEXTS: &str = "contexts";
 
 #[derive(Default)]
 pub(super) struct Handles {
@@ -51,6 +54,7 @@ impl TeamHandle {
         let team = Box::new(team);
         let handle = Self((&raw const *team).expose_provenance());
         Library::current()?.handles.teams.lock().unwrap().insert(handle, team);
+        observe::created(TEAMS, handle.0);
         Ok(handle)
     }
 
@@ -82,6 +86,8 @@ impl TeamHandle {
             handles.teams.lock().unwrap().remove(&self).ok_or_else(|| unknown("team", self.0))?;
         let contexts: Vec<_> =
             handles.contexts.lock().unwrap().extract_if(|_, (_, owner)| *owner == self).collect();
+        observe::destroyed(TEAMS, self.0);
+        contexts.iter().for_each(|(handle, _)| observe::destroyed(CONTEXTS, handle.0));
         contexts.iter().try_for_each(|(_, (ctx, _))| ctx.context().quiet())?;
         team.destroy()
     }
@@ -103,6 +109,7 @@ impl CtxHandle {
         let ctx = Box::new(Ctx::new(Some(members).filter(|_| team != TeamHandle::WORLD)));
         let handle = Self((&raw const *ctx).expose_provenance());
         Library::current()?.handles.contexts.lock().unwrap().insert(handle, (ctx, team));
+        observe::created(CONTEXTS, handle.0);
         Ok(handle)
     }
 
@@ -143,6 +150,7 @@ impl CtxHandle {
         }
         let (ctx, _) =
             contexts.lock().unwrap().remove(&self).ok_or_else(|| unknown("context", self.0))?;
+        observe::destroyed(CONTEXTS, self.0);
         ctx.context().quiet()
     }
 }

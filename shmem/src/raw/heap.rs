@@ -6,6 +6,7 @@
 
 use farside_collectives::Group;
 use farside_runtime::memory::{Allocator, Segments};
+use farside_runtime::observe::{self, RED_ZONE};
 use farside_runtime::settings::Bytes;
 use farside_runtime::{Error, Job, Result, ensure, error, shm};
 use std::fmt;
@@ -48,6 +49,11 @@ impl fmt::Display for Request {
     }
 }
 
+/// What to take from the allocator for `size` bytes, if there is room.
+fn guarded(size: usize) -> usize {
+    if observe::checking() { size.saturating_add(RED_ZONE) } else { size }
+}
+
 impl Heap {
     pub(super) fn new(job: &'static Job) -> Self {
         Self { job, allocator: Allocator::new(job.layout().heap_limit()), in_use: 0 }
@@ -64,6 +70,10 @@ impl Heap {
     fn in_segment(&self, block: &Range<usize>) -> Range<usize> {
         let heap = self.job.layout().heap;
         heap + block.start..heap + block.end
+    }
+
+    fn addresses(&self, block: &Range<usize>) -> Range<usize> {
+        self.address(block.start).addr()..self.address(block.end).addr()
     }
 
     /// Allocates `size` bytes at a multiple of `align`, and ends with a barrier.
@@ -113,9 +123,10 @@ impl Heap {
         Request([Request::RESIZE, size as u64, start as u64]).agree(world)?;
         // SAFETY: all PEs have made the call, and a block that moves has grown.
         let address = unsafe {
-            if let Some(new) = self.allocator.resize(start, size) {
+            if let Some(new) = self.allocator.resize(start, guarded(size)) {
                 self.vacated(new.end.min(old.end)..old.end);
                 self.occupied(old.end.min(new.end)..new.end, false)?;
+                observe::mark_block(self.addresses(&new), size);
                 address
             } else {
                 let moved = self.reserve(size, 1, false)?;
@@ -139,7 +150,8 @@ impl Heap {
             Bytes(align),
             Bytes(max_align)
         );
-        let Some(block) = self.allocator.allocate(size, align) else {
+        let block = self.allocator.allocate(guarded(size), align);
+        let Some(block) = block.or_else(|| self.allocator.allocate(size, align)) else {
             let (size, limit, used) =
                 (Bytes(size), Bytes(self.job.layout().heap_limit()), Bytes(self.in_use));
             return Err(error!(
@@ -148,6 +160,7 @@ impl Heap {
             ));
         };
         self.occupied(block.clone(), zeroed)?;
+        observe::mark_block(self.addresses(&block), size);
         Ok(self.address(block.start))
     }
 
@@ -185,6 +198,7 @@ impl Heap {
     /// No PE uses the range any more.
     unsafe fn vacated(&mut self, block: Range<usize>) {
         self.in_use -= block.len();
+        observe::mark_freed(self.addresses(&block));
         // SAFETY: the caller's promise.
         unsafe { self.job.discard(self.in_segment(&block)) };
     }

@@ -10,8 +10,9 @@
 #![allow(clippy::missing_safety_doc, reason = "the module's documentation gives the one contract")]
 
 use super::Ctx;
+use farside_runtime::observe::{self, Address, Counter};
 use farside_runtime::wait::{self, Waiter};
-use farside_runtime::{Atomic, AtomicOp, Job, Result};
+use farside_runtime::{Atomic, AtomicOp, Context, Job, Result, ensure};
 
 /// The lock's word, wherever it is. The model checker has its own.
 trait Word {
@@ -57,17 +58,21 @@ fn release(word: &impl Word) -> Result {
     word.update(Atomic::wide(AtomicOp::Add, (1 << 32) - 1))
 }
 
-struct Symmetric {
+/// If `OBSERVED`, its operations are counted.
+struct Symmetric<const OBSERVED: bool> {
     address: *mut u8,
     home: usize,
     waiter: Waiter,
 }
 
-impl Symmetric {
+impl<const OBSERVED: bool> Symmetric<OBSERVED> {
     /// Locks are spread over the PEs by their offsets. A bad address fails at its first operation.
     #[inline]
     fn new(lock: *mut u64) -> Result<Self> {
         let job = Job::current()?;
+        if OBSERVED {
+            observe::check_block(lock.cast(), size_of::<u64>())?;
+        }
         let offset = job.offset_of(lock.cast(), size_of::<u64>()).unwrap_or(0);
         let scattered = (offset as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         Ok(Self {
@@ -76,46 +81,95 @@ impl Symmetric {
             waiter: Waiter::default(),
         })
     }
+
+    #[inline(always)]
+    fn context(&self) -> &Context {
+        if OBSERVED {
+            observe::count(Counter::InternalAtomics, 1);
+        }
+        Ctx::DEFAULT.context()
+    }
+
+    #[inline(always)]
+    fn taken(&self) {
+        if OBSERVED {
+            observe::count(Counter::Locks, 1);
+            observe::mark_lock(self.address, true);
+        }
+    }
+
+    #[inline(always)]
+    fn set(mut self) -> Result {
+        acquire(&mut self).inspect(|()| self.taken())
+    }
+
+    #[inline(always)]
+    fn test(self) -> Result<bool> {
+        try_acquire(&self).inspect(|&taken| if taken { self.taken() } else { wait::idle() })
+    }
+
+    #[inline(always)]
+    fn clear(self) -> Result {
+        ensure!(
+            !OBSERVED || observe::mark_lock(self.address, false) != Some(false),
+            InvalidArgument,
+            "this PE does not hold the lock {}",
+            Address(self.address.addr())
+        );
+        // The release itself orders the stores.
+        Ctx::DEFAULT.context().complete_remote()?;
+        release(&self)
+    }
 }
 
-impl Word for Symmetric {
+impl<const OBSERVED: bool> Word for Symmetric<OBSERVED> {
     #[inline(always)]
     fn fetch(&self, atomic: Atomic) -> Result<u64> {
         // SAFETY: the module's contract.
-        unsafe { Ctx::DEFAULT.context().fetch(self.address, atomic, self.home) }
+        unsafe { self.context().fetch(self.address, atomic, self.home) }
     }
 
     #[inline(always)]
     fn update(&self, atomic: Atomic) -> Result {
         // SAFETY: the module's contract.
-        unsafe { Ctx::DEFAULT.context().update(self.address, atomic, self.home) }
+        unsafe { self.context().update(self.address, atomic, self.home) }
     }
 
     #[inline]
     fn pause(&mut self, ahead: u32) {
-        self.waiter.pause_behind(ahead - 1);
+        let lock = Address(self.address.addr());
+        observe::describing(
+            |f| write!(f, "({lock}), behind {ahead} in its queue"),
+            || self.waiter.pause_behind(ahead - 1),
+        );
     }
 }
 
 /// Waits for the lock and takes it.
 pub unsafe fn set(lock: *mut u64) -> Result {
-    acquire(&mut Symmetric::new(lock)?)
+    if observe::active() {
+        Symmetric::<true>::new(lock)?.set()
+    } else {
+        Symmetric::<false>::new(lock)?.set()
+    }
 }
 
 /// Takes the lock if it is free, and returns whether it was.
 pub unsafe fn test(lock: *mut u64) -> Result<bool> {
-    let taken = try_acquire(&Symmetric::new(lock)?)?;
-    if !taken {
-        wait::idle();
+    if observe::active() {
+        Symmetric::<true>::new(lock)?.test()
+    } else {
+        Symmetric::<false>::new(lock)?.test()
     }
-    Ok(taken)
 }
 
 /// Completes the default context's operations, and releases the lock, which this PE holds.
 pub unsafe fn clear(lock: *mut u64) -> Result {
-    // The release itself orders the stores.
-    Ctx::DEFAULT.context().complete_remote()?;
-    release(&Symmetric::new(lock)?)
+    if observe::active() {
+        Symmetric::<true>::new(lock)?.clear()
+    } else {
+        Symmetric::<false>::new(lock)?.clear()
+    }
 }
 
 #[cfg(test)]

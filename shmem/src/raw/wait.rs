@@ -1,7 +1,9 @@
 //! Waits and tests on this PE's symmetric words.
 
+use farside_runtime::observe::{self, Address};
 use farside_runtime::{Result, check_symmetric, ensure, shm, wait};
 use std::cell::Cell;
+use std::fmt::{self, Formatter};
 use std::sync::atomic::{Ordering, fence};
 
 /// How a word is compared with a value.
@@ -25,6 +27,10 @@ impl Cmp {
     /// In the order of their C values.
     pub const ALL: [Self; 6] = [Self::Eq, Self::Ne, Self::Gt, Self::Ge, Self::Lt, Self::Le];
 
+    fn sign(self) -> &'static str {
+        ["==", "!=", ">", ">=", "<", "<="][self as usize]
+    }
+
     /// Whether `word` compares so with `value`.
     #[inline(always)]
     pub fn holds<T: Ord>(self, word: T, value: T) -> bool {
@@ -44,7 +50,7 @@ pub struct Watch<T, V> {
     value: V,
 }
 
-impl<T: Copy + Ord, V: Fn(usize) -> Option<T>> Watch<T, V> {
+impl<T: Copy + Ord + fmt::Display, V: Fn(usize) -> Option<T>> Watch<T, V> {
     /// Checks that the `len` words are symmetric and aligned.
     ///
     /// # Safety
@@ -75,11 +81,29 @@ impl<T: Copy + Ord, V: Fn(usize) -> Option<T>> Watch<T, V> {
         (0..self.len).filter(|&index| (self.value)(index).is_some())
     }
 
+    /// Waits for `check`. Meanwhile the word at `index`, which is watched, shows what for.
+    #[inline(always)]
+    fn until<R>(&self, index: usize, mut check: impl FnMut() -> Option<R>) -> R {
+        check().unwrap_or_else(|| {
+            observe::describing(|f| self.describe(index, f), || wait::until(check))
+        })
+    }
+
+    #[cold]
+    fn describe(&self, index: usize, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(value) = (self.value)(index) else { return Ok(()) };
+        let word = self.words.wrapping_add(index);
+        // SAFETY: `new` checked the words.
+        let now = unsafe { shm::load(word) };
+        write!(f, "({} {} {value}), now {now}", Address(word.addr()), self.cmp.sign())?;
+        if self.len == 1 { Ok(()) } else { write!(f, ", word {index} of {}", self.len) }
+    }
+
     /// Waits for the first word, which is watched, and returns the value that satisfied it.
     #[inline]
     pub fn wait_first(&self) -> T {
         assert!(self.len > 0);
-        wait::until(|| self.satisfied(0))
+        self.until(0, || self.satisfied(0))
     }
 
     /// Whether all are satisfied.
@@ -90,7 +114,7 @@ impl<T: Copy + Ord, V: Fn(usize) -> Option<T>> Watch<T, V> {
 
     /// Waits for each in turn.
     pub fn wait_all(&self) {
-        self.watched().for_each(|index| _ = wait::until(|| self.satisfied(index)));
+        self.watched().for_each(|index| _ = self.until(index, || self.satisfied(index)));
     }
 
     /// One that is satisfied. Repeated calls take all that are in turn.
@@ -100,7 +124,7 @@ impl<T: Copy + Ord, V: Fn(usize) -> Option<T>> Watch<T, V> {
 
     /// See [`test_any`](Self::test_any).
     pub fn wait_any(&self) -> Option<usize> {
-        self.watched().next().map(|_| wait::until(|| self.find_next()))
+        self.watched().next().map(|first| self.until(first, || self.find_next()))
     }
 
     /// Gives `found` the running count and the index of each that is satisfied. Returns how many.
@@ -110,7 +134,7 @@ impl<T: Copy + Ord, V: Fn(usize) -> Option<T>> Watch<T, V> {
 
     /// See [`test_some`](Self::test_some).
     pub fn wait_some(&self, mut found: impl FnMut(usize, usize)) -> usize {
-        self.watched().next().map_or(0, |_| wait::until(|| self.find_all(&mut found)))
+        self.watched().next().map_or(0, |first| self.until(first, || self.find_all(&mut found)))
     }
 
     fn find_all(&self, found: &mut impl FnMut(usize, usize)) -> Option<usize> {

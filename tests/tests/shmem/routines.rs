@@ -46,7 +46,7 @@ fn every_routine_is_called_and_gives_the_right_result() {
 #[test]
 fn the_library_exports_exactly_the_headers_routines_as_weak_names_and_strong_twins() {
     let library = prefix().join("lib/libshmem.so");
-    let routines = declared("shmem.h");
+    let routines = &declared("shmem.h") | &declared("shmemx.h");
     assert!(routines.len() > 1500);
     assert_eq!(symbols(&library, "W"), routines);
     assert_eq!(symbols(&library, "TDBR"), declared("pshmem.h"));

@@ -4,7 +4,10 @@ use super::{Routine, routines};
 
 /// Rust source for all entry points.
 pub fn entry_points() -> String {
-    routines().iter().map(entry_point).collect()
+    let routines = routines();
+    let names: Vec<_> = routines.iter().map(|routine| &*routine.name).collect();
+    let list = format!("pub(super) const ROUTINES: &str = \"{}\";\n", names.join(" "));
+    list + &routines.iter().map(entry_point).collect::<String>()
 }
 
 fn rust_type(c_type: &str, element: &str) -> String {
@@ -39,13 +42,11 @@ fn entry_point(routine: &Routine) -> String {
     let element = routine.element.map_or("()", |element| element.rust);
     // See the stubs.
     let by_address = |c_type: &str| c_type == "TYPE" && element == "LongDouble";
+    let mut arguments = String::new();
     let parameters = pattern.parameters.iter().map(|parameter| {
+        arguments += &format!("{}, ", parameter.name);
         let reference = if by_address(&parameter.c_type) { "&" } else { "" };
-        format!(
-            "{reference}{}: {reference}{}, ",
-            parameter.name,
-            rust_type(&parameter.c_type, element)
-        )
+        format!("{}: {reference}{}, ", parameter.name, rust_type(&parameter.c_type, element))
     });
     let (mut parameters, mut returns) =
         (parameters.collect::<String>(), rust_type(&pattern.returns, element));
@@ -54,13 +55,31 @@ fn entry_point(routine: &Routine) -> String {
         body.replace("<T,", &format!("<{element},"))
     );
     if by_address(&pattern.returns) {
+        arguments += "result";
         parameters += &format!("result: &mut MaybeUninit<{element}>");
         (returns, call) = ("()".into(), format!("result.write({call});"));
     }
     let has_ctx = pattern.parameters.iter().any(|parameter| parameter.name == "ctx");
     let ctx = if !has_ctx && body.contains("ctx") { "let ctx = CtxHandle::DEFAULT;" } else { "" };
-    format!(
-        "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn farside_{name}({parameters}) -> {returns} {{\n    \
-         const ROUTINE: &str = \"{name}\"; {ctx}\n    {call}\n}}\n"
-    )
+    let values = pattern.parameters.iter().filter(|parameter| by_address(&parameter.c_type));
+    let values: String = values.map(|value| format!("let {0} = *{0};", value.name)).collect();
+    let function = |mark: &str, symbol: &str, start: &str| {
+        format!(
+            "{mark}#[unsafe(no_mangle)]\nunsafe extern \"C\" fn farside_{symbol}({parameters}) -> {returns} {{\n    \
+             const ROUTINE: &str = \"{name}\"; {start} {ctx} {values}\n    {call}\n}}\n"
+        )
+    };
+    let counted = "let _call = observed_call!(ROUTINE);";
+    if !body.contains("ctx") {
+        return function("", name, counted);
+    }
+    // A call that has something to do at its end needs a stack frame, which these cannot afford.
+    let twin = format!("observed_{name}");
+    let detour = format!("if active() {{ return unsafe {{ farside_{twin}({arguments}) }}; }}");
+    function("", name, &format!("const OBSERVED: bool = false; {detour}"))
+        + &function(
+            "#[cold] #[inline(never)] ",
+            &twin,
+            &format!("const OBSERVED: bool = true; {counted}"),
+        )
 }

@@ -1,8 +1,14 @@
-//! `shmem.h` and `pshmem.h`.
+//! `shmem.h`, `shmemx.h` and `pshmem.h`.
 
 use super::Routine;
 use crate::NOTICE;
 use std::collections::{BTreeMap, HashSet};
+
+pub(super) fn shmemx_h(extensions: &[Routine]) -> String {
+    NOTICE.to_owned()
+        + &include_str!("../../templates/shmemx.h")
+            .replace("@PROTOTYPES@\n", &prototypes(extensions, ""))
+}
 
 pub(super) fn shmem_h(routines: &[Routine]) -> String {
     let generics = generics(routines);

@@ -10,7 +10,7 @@ pub(super) fn stubs(routines: &[Routine]) -> String {
     let stubs: String = routines.iter().map(stub).collect();
     // Without its macros, the header holds each definition against its declaration.
     format!(
-        "{NOTICE}#define FARSIDE_NO_GENERICS\n#include <pshmem.h>\n#include \"startup.h\"\n{stubs}"
+        "{NOTICE}#define FARSIDE_NO_GENERICS\n#include <pshmem.h>\n#include <shmemx.h>\n#include \"startup.h\"\n{stubs}"
     )
 }
 
