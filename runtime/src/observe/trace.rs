@@ -18,7 +18,6 @@
 
 use super::{Flow, board, lock, now, thread_id};
 use farside_transports::shm::MemoryFile;
-use serde_json::json;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
@@ -97,20 +96,19 @@ pub(super) fn open(folder: &Path, header: &Header) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
     let path = folder.join(format!("job-{job:08x}-pe-{pe}.json"));
     let file = File::create_new(&path)?;
-    let command: Vec<_> =
-        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let about = json!({
-        "version": VERSION, "job": format!("{job:08x}"), "pes": pes, "started": started,
-        "host": host, "command": command,
-    });
+    let command: Vec<_> = std::env::args_os().map(|word| quoted(&word.to_string_lossy())).collect();
+    let (command, host) =
+        (command.join(","), quoted(&rustix::system::uname().nodename().to_string_lossy()));
+    let about = format!(
+        r#""version":{VERSION},"job":"{job:08x}","pes":{pes},"started":{started},"host":{host},"command":[{command}]"#
+    );
     let mut buffer = Vec::with_capacity(BUFFER);
     for (lead, name, args) in [
         ('[', "farside_trace", about),
-        (',', "process_name", json!({ "name": format!("PE {pe}") })),
-        (',', "process_sort_index", json!({ "sort_index": pe })),
+        (',', "process_name", format!(r#""name":"PE {pe}""#)),
+        (',', "process_sort_index", format!(r#""sort_index":{pe}"#)),
     ] {
-        writeln!(buffer, r#"{lead}{{"name":"{name}","ph":"M","pid":{pe},"args":{args}}}"#)?;
+        writeln!(buffer, r#"{lead}{{"name":"{name}","ph":"M","pid":{pe},"args":{{{args}}}}}"#)?;
     }
     let origin = now().saturating_sub(unix_time().saturating_sub(started));
     let sums = BTreeMap::new();
@@ -120,6 +118,15 @@ pub(super) fn open(folder: &Path, header: &Header) -> io::Result<()> {
     *slot = Some(writer);
     OPEN.store(true, Relaxed);
     Ok(())
+}
+
+/// A JSON string. Linking `serde_json` would change type inference in the programs that use Farside.
+fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|c| match c {
+        '"' | '\\' | ..' ' => format!("\\u{:04x}", u32::from(c)),
+        _ => c.to_string(),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
 }
 
 /// Nanoseconds on the clock that machines share.
@@ -150,8 +157,9 @@ pub(super) fn mark(name: &str, waiting_for: Option<&str>) {
     with_writer(|writer| {
         writer.sums()?;
         writer.event(name, 'i', now())?;
-        let args = waiting_for.map_or_else(|| json!({}), |text| json!({ "for": text }));
-        writeln!(writer.buffer, r#""args":{args}}}"#)?;
+        let args =
+            waiting_for.map_or_else(String::new, |text| format!(r#""for":{}"#, quoted(text)));
+        writeln!(writer.buffer, r#""args":{{{args}}}}}"#)?;
         writer.write()
     });
 }
