@@ -6,7 +6,6 @@ use std::ffi::c_int;
 use std::fmt::Display;
 
 pub(super) const NE: c_int = Cmp::Ne as c_int;
-pub(super) const GE: c_int = Cmp::Ge as c_int;
 
 #[inline]
 pub(super) unsafe fn one<T: Copy + Ord + Display>(
@@ -16,6 +15,14 @@ pub(super) unsafe fn one<T: Copy + Ord + Display>(
 ) -> Result<Watch<T, impl Fn(usize) -> Option<T>>> {
     // SAFETY: the crate's contract.
     unsafe { Watch::new(word, 1, comparison(cmp)?, move |_| Some(value)) }
+}
+
+/// Programs spin on this, so it gives others a turn.
+#[inline]
+pub(super) unsafe fn fetch_signal(signal: *const u64) -> Result<u64> {
+    farside_runtime::wait::idle();
+    // SAFETY: the crate's contract.
+    unsafe { one(signal, Cmp::Ge as c_int, 0) }.map(|watch| watch.wait_first())
 }
 
 /// A word whose `status` is not 0 is left out.
