@@ -100,10 +100,11 @@ fn cgroup_room(mount: &Path, membership: &str) -> Option<usize> {
     rooms.min()
 }
 
-/// How much address space Farside may take: half of the largest range that can be had. That is
-/// small under `ulimit -v`, under valgrind and on kernels with 39-bit addresses.
-pub(crate) fn spare_address_space() -> usize {
-    let mut sizes = std::iter::successors(Some(32 << 40), |size| Some(size / 4 * 3));
+/// How much of the `wanted` address space Farside may take: half of the largest range that can be
+/// had. That is small under `ulimit -v`, under valgrind and on kernels with 39-bit addresses.
+pub(crate) fn spare_address_space(wanted: usize) -> usize {
+    let mut sizes =
+        std::iter::successors(Some(2 * wanted.min(16 << 40)), |size| Some(size / 4 * 3));
     sizes.find(|&size| size < 1 << 20 || Reservation::new(size).is_ok()).unwrap_or(0) / 2
 }
 

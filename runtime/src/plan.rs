@@ -33,15 +33,18 @@ const SHARED_SETTINGS: [&str; 4] =
     ["SHMEM_SYMMETRIC_SIZE", "FARSIDE_PES_PER_NODE", "FARSIDE_TRANSPORT", "FARSIDE_ATOMICS"];
 
 impl Card {
-    fn own(settings: &Settings) -> Self {
+    fn own(settings: &Settings, pes: usize) -> Self {
+        let (memory, globals_len) =
+            (host::spare_memory(), globals().map_or(0, |globals| globals.span().len()));
+        let largest_segment = globals_len + 2 * memory + 8 * HUGE_PAGE;
         Self {
             host: host::host_id(),
             machine: host::machine_id(),
             executable: crate::memory::image::identity(),
-            globals_len: globals().map_or(0, |globals| globals.span().len()),
+            globals_len,
             adopted: globals().is_some_and(|globals| globals.file().is_some()).into(),
-            memory: host::spare_memory(),
-            address_space: host::spare_address_space(),
+            memory,
+            address_space: host::spare_address_space(largest_segment.saturating_mul(pes)),
             max_file: MemoryFile::max_len(),
             settings: [
                 settings.symmetric_size,
@@ -109,7 +112,7 @@ impl Plan {
     /// Collective. `generation` counts the earlier inits of this process.
     pub(crate) fn agree(launcher: &Launcher, generation: u64, settings: &Settings) -> Result<Self> {
         let [card_key, plan_key] = ["card", "plan"].map(|key| format!("{key}-{generation}"));
-        launcher.put(&card_key, bytemuck::bytes_of(&Card::own(settings)))?;
+        launcher.put(&card_key, bytemuck::bytes_of(&Card::own(settings, launcher.size())))?;
         launcher.barrier()?;
         if launcher.rank() == 0 {
             let cards = (0..launcher.size()).map(|pe| {
