@@ -177,11 +177,13 @@ mod arch {
     unsafe fn copy_lines(dest: *mut u8, source: *const u8, len: usize) {
         // VBMI2 marks the processors that run 64-byte moves without lowering their clock.
         let modern = is_x86_feature_detected!("avx512vbmi2");
+        // Some of them run `rep movsb` slowly when the destination is just past the source in its page.
+        let trails_closely = (1..64).contains(&(dest.addr().wrapping_sub(source.addr()) % 4096));
         // SAFETY: each copies exactly `len` bytes, with instructions that this processor has.
         unsafe {
             if modern && len < STRING_MOVE {
                 copy_avx512(dest, source, len);
-            } else if modern && (dest.addr() ^ source.addr()).is_multiple_of(64) {
+            } else if modern && !trails_closely {
                 asm!("rep movsb", inout("rdi") dest => _, inout("rsi") source => _,
                     inout("rcx") len => _, options(nostack, preserves_flags));
             } else {
