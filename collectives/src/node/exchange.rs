@@ -1,7 +1,7 @@
 //! Collectives that move data within a node.
 //!
 //! A few bytes travel in the members' slots, in one step. For more, each member says where its
-//! buffer is, the others read it there, and a second step lets the owner go. A source that peers
+//! buffers are, the others copy to or from there, and a second step lets the owner go. A source that peers
 //! cannot map, or that the destination overlaps, is first copied to the pool. No member's buffer is
 //! touched before that member has entered the call.
 
@@ -171,32 +171,45 @@ impl Island {
         Buffers { source, dest: Some(dest).filter(|&dest| dest != usize::MAX) }
     }
 
-    /// Shows each member's source to `read`. None is longer than `longest`, which all agree on.
+    /// Has `copy` called once for each pair of members, with the receiver's rank and destination
+    /// and the sender's rank and source. No source is longer than `longest`, which all agree on.
+    ///
+    /// The sender makes the copy if it can: a source is usually still in its cache, and a
+    /// destination's lines need not be fetched to be overwritten.
     #[inline]
-    pub(super) unsafe fn share(
+    unsafe fn exchange(
         &mut self,
         call: Call,
+        (dest, dest_len): (*mut u8, usize),
         (source, len, spoilt): (*const u8, usize, bool),
         longest: usize,
-        mut read: impl FnMut(usize, *const u8),
+        copy: impl Fn((usize, *mut u8), (usize, *const u8)),
     ) -> Result {
+        let own = self.own();
         if longest <= PAYLOAD {
             // SAFETY: the caller's promise.
             unsafe { self.post(call, source, len)? };
             self.gather(call)?;
-            (0..self.len()).for_each(|member| read(member, self.payload(member)));
+            (0..self.len()).for_each(|member| copy((own, dest), (member, self.payload(member))));
             return Ok(());
         }
         if self.len() == 1 && !spoilt {
-            read(0, source);
+            copy((0, dest), (0, source));
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        let source = unsafe { self.expose(source, len, spoilt)? };
-        self.trade(call, Buffers { source, dest: None })?;
-        // Each member starts at a different place, so that they do not all read from one cache.
-        for member in (self.own()..self.len()).chain(0..self.own()) {
-            read(member, self.address(member, self.buffers(member).source));
+        let exposed = unsafe { self.expose(source, len, spoilt)? };
+        let source = if spoilt { self.address(own, exposed) } else { source };
+        let offered = self.shared(dest, dest_len);
+        self.trade(call, Buffers { source: exposed, dest: offered })?;
+        copy((own, dest), (own, source));
+        // Each member starts at a different peer, so that they do not all turn to one cache.
+        for peer in (own + 1..self.len()).chain(0..own) {
+            let theirs = self.buffers(peer);
+            theirs.dest.inspect(|&dest| copy((peer, self.address(peer, dest)), (own, source)));
+            if offered.is_none() {
+                copy((own, dest), (peer, self.address(peer, theirs.source)));
+            }
         }
         self.release()?;
         self.trim();
@@ -267,22 +280,28 @@ impl Island {
         source: *const u8,
         place: impl Fn(usize) -> Range<usize>,
     ) -> Result {
-        let (own, mine) = (self.own(), place(self.own()));
+        let mine = place(self.own());
         let in_place = source == dest.wrapping_add(mine.start);
         let spoilt = !in_place && overlap(dest, call.len, source, mine.len());
         let longest = (0..self.len()).map(|member| place(member).len()).max().unwrap_or(0);
         // SAFETY: each source has the length of its place, and the places lie in `dest`.
         unsafe {
-            self.share(call, (source, mine.len(), spoilt), longest, |member, from| {
-                if member != own || !in_place {
-                    shm::copy(dest.add(place(member).start), from, place(member).len());
-                }
-            })
+            self.exchange(
+                call,
+                (dest, call.len),
+                (source, mine.len(), spoilt),
+                longest,
+                |(receiver, to), (sender, from)| {
+                    if sender != receiver || !in_place {
+                        shm::copy(to.add(place(sender).start), from, place(sender).len());
+                    }
+                },
+            )
         }
     }
 
     /// Every buffer is a row of pieces of `shape`, one for each member. Copies piece `i` of member
-    /// `j` to piece `j` of member `i`. The strides are positive.
+    /// `j` to piece `j` of member `i`. The strides are positive, and the same on all members.
     pub(crate) unsafe fn all_to_all(
         &mut self,
         dest: *mut u8,
@@ -294,22 +313,17 @@ impl Island {
             [shape.dest_stride, shape.source_stride].map(|stride| whole.reach(stride).1);
         let [dest_step, source_step] =
             [shape.dest_stride, shape.source_stride].map(|stride| stride as usize * shape.count);
-        let (call, own) =
-            (Call::new(Kind::AllToAll, shape.source_stride as usize, len), self.own());
-        // SAFETY: all members agree on the length of the sources, and each piece lies inside it.
+        let call = Call::new(Kind::AllToAll, shape.dest_stride as usize, len);
+        let source = (source, len, overlap(dest, dest_len, source, len));
+        // SAFETY: all members agree on the shape, and each piece lies inside its buffer.
         unsafe {
-            self.share(
-                call,
-                (source, len, overlap(dest, dest_len, source, len)),
-                len,
-                |member, from| {
-                    shm::copy_strided(
-                        dest.wrapping_add(member * dest_step),
-                        from.wrapping_add(own * source_step),
-                        shape,
-                    );
-                },
-            )
+            self.exchange(call, (dest, dest_len), source, len, |(receiver, to), (sender, from)| {
+                shm::copy_strided(
+                    to.wrapping_add(sender * dest_step),
+                    from.wrapping_add(receiver * source_step),
+                    shape,
+                );
+            })
         }
     }
 }
