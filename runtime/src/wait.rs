@@ -5,6 +5,7 @@
 //! library's own words is woken through a futex.
 
 use crate::Job;
+use crate::net::Net;
 use crate::route::ROUTES;
 use rustix::thread::futex;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -14,6 +15,8 @@ use std::time::{Duration, Instant};
 const EAGER_TURNS: u32 = 256;
 /// Turns before the first yield, which is some microseconds.
 const SPINNING_TURNS: u32 = EAGER_TURNS + 256;
+/// The same while it polls a network, which is some tens of round trips.
+const POLLING_TURNS: u32 = 2048;
 /// How long it yields before it sleeps.
 const YIELDING: Duration = Duration::from_millis(2);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
@@ -71,24 +74,38 @@ impl Waiter {
     #[inline]
     fn turn(&mut self) -> Option<Duration> {
         if self.turns < SPINNING_TURNS && ROUTES.all_mapped() && !ROUTES.crowded() {
-            self.turns += 1;
-            if self.turns > EAGER_TURNS {
-                std::hint::spin_loop();
-            }
+            self.spin();
             return None;
         }
         self.slow_turn()
     }
 
+    #[inline]
+    fn spin(&mut self) {
+        self.turns += 1;
+        if self.turns > EAGER_TURNS {
+            std::hint::spin_loop();
+        }
+    }
+
     #[cold]
     fn slow_turn(&mut self) -> Option<Duration> {
+        let patience = match net() {
+            _ if ROUTES.crowded() => 0,
+            Some(net) if !net.is_dormant() => POLLING_TURNS,
+            _ if self.turns < SPINNING_TURNS => {
+                self.spin();
+                return None;
+            }
+            _ => 0,
+        };
         if progress() {
             *self = Self::default();
             return None;
         }
         // Polling a network takes the place of the pause instruction.
-        if self.turns < SPINNING_TURNS && !ROUTES.crowded() {
-            self.turns += 4;
+        if self.turns < patience {
+            self.turns += 1;
             return None;
         }
         let waited = self.yielding_since.get_or_insert_with(Instant::now).elapsed();
@@ -130,6 +147,10 @@ pub fn idle() {
     }
 }
 
+fn net() -> Option<&'static Net> {
+    if ROUTES.all_mapped() { None } else { Job::current().ok()?.net() }
+}
+
 fn progress() -> bool {
-    !ROUTES.all_mapped() && Job::current().is_ok_and(|job| job.net().is_some_and(|net| net.poll()))
+    net().is_some_and(Net::poll)
 }

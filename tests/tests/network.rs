@@ -62,11 +62,17 @@ fn an_unusable_library_is_passed_over_or_explained() {
         assert!(
             run(&[log, ("FI_PROVIDER", "none")]).succeeds().stderr.contains("the transport is ucx")
         );
-        run(&[("UCX_TLS", "self"), ("UCX_LOG_LEVEL", "error"), ("FI_PROVIDER", "none")])
-            .fails_with(&[
-                "Tried ucx: on PE 0, UCX has no transport between nodes",
-                "Tried ofi: on PE 0",
-            ]);
+        run(&[("UCX_TLS", "self"), ("FI_PROVIDER", "none")]).fails_with(&[
+            "Tried ucx: on PE 0, UCX has no transport between nodes",
+            "Tried ofi: on PE 0",
+        ]);
+    }
+    if both {
+        let outcome = run(&[("UCX_TLS", "tcp,self,unheard-of")]).succeeds();
+        assert!(
+            outcome.stdout.is_empty() && outcome.stderr.contains("UCX warns: transport"),
+            "{outcome}"
+        );
     }
     std::fs::write(broken.path().join("libucp.so.0"), "").unwrap();
     run(&[("FARSIDE_TRANSPORT", "ucx")]).fails_with(&["Tried ucx", "cannot load", "libucp.so.0"]);

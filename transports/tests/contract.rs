@@ -81,9 +81,12 @@ fn keeps_the_contract(origin: &dyn Fabric, target: &dyn Fabric) {
     let to = pair.origin.connect(&pair.target.address()).unwrap();
     messages_arrive_whole(&mut pair, to, properties.max_message);
     a_message_wakes_an_armed_worker(&mut pair, to);
-    let mut memory = vec![0u64; 1024];
+    let [mut memory, mut own_memory] = [(); 2].map(|()| vec![0u64; 1024]);
     if let Some(rma) = properties.rma {
-        one_sided_operations_work(&mut pair, to, rma, &mut memory);
+        one_sided_operations_work(&mut pair, (to, false), rma, &mut memory);
+        // A library may take quite another path to its own worker.
+        let to_itself = pair.origin.connect(&pair.origin.address()).unwrap();
+        one_sided_operations_work(&mut pair, (to_itself, true), rma, &mut own_memory);
     }
     pair.seen.closing = true;
     pair.until(|pair| pair.origin.disconnect());
@@ -130,13 +133,19 @@ fn a_message_wakes_an_armed_worker(pair: &mut Pair, to: Endpoint) {
     pair.until(|pair| pair.seen.messages.pop().is_some());
 }
 
-fn one_sided_operations_work(pair: &mut Pair, to: Endpoint, rma: Rma, memory: &mut [u64]) {
+fn one_sided_operations_work(
+    pair: &mut Pair,
+    (to, itself): (Endpoint, bool),
+    rma: Rma,
+    memory: &mut [u64],
+) {
     let (start, len) = (memory.as_mut_ptr().cast::<u8>(), rma.max_transfer.min(6000));
     let mut buffer = noise(len);
     // SAFETY: `memory` outlives the workers and holds every range below. `buffer` outlives its region and the
     // operations on it, each of which completes before the next begins.
     unsafe {
-        let (_, key) = pair.target.register(start, size_of_val(memory), true).unwrap();
+        let owner = if itself { &mut pair.origin } else { &mut pair.target };
+        let (_, key) = owner.register(start, size_of_val(memory), true).unwrap();
         let region = pair.origin.import(to, &key).unwrap();
         let at = |offset| Remote { endpoint: to, region, offset };
         let (own, _) = pair.origin.register(buffer.as_mut_ptr(), len, false).unwrap();

@@ -136,18 +136,25 @@ impl Net {
         Channel { port: core.ports[number].get().expect("ports are made in order").clone(), core }
     }
 
+    /// Whether the engine works through a mailbox, and has nothing to do. A wait then need not poll.
+    #[inline]
+    pub(crate) fn is_dormant(&self) -> bool {
+        self.default.core.alarm.is_armed() && !self.default.port.busy.load(Ordering::Relaxed)
+    }
+
     /// Every turn of a wait calls this: it sends all batches, serves peers, runs the hooks, and makes the progress
     /// thread stand aside. Returns whether anything happened.
     pub fn poll(&self) -> bool {
         let core = &*self.default.core;
         let mut worked =
             core.news.load(Ordering::Relaxed) && core.news.swap(false, Ordering::Relaxed);
-        for (number, port) in core.open_ports().enumerate() {
+        for (number, port) in core.open_ports().enumerate().filter(|_| !self.is_dormant()) {
             if (number == 0 || port.busy.load(Ordering::Relaxed))
                 && let Some(mut state) = port.try_lock()
             {
                 state.hurry();
                 worked |= port.poll(core, &mut state);
+                state.doze_off(core, port);
             }
         }
         core.run_hooks() | worked

@@ -28,6 +28,9 @@ const EAGER_PEERS: u32 = 8;
 /// A port that has sent nothing for this long is not in a stream.
 const PAUSE: Duration = Duration::from_micros(50);
 
+/// After this many polls in vain, a mailbox counts as idle.
+const IDLE_POLLS: u32 = 4096;
+
 /// Bits of [`Link::listed`].
 const READY: u8 = 1;
 const OPEN: u8 = 2;
@@ -67,6 +70,8 @@ pub(super) struct State {
     waits: u64,
     eager_left: u32,
     last_send: Instant,
+    /// Polls since anything came.
+    idle_polls: u32,
     pub ticked: Instant,
 }
 
@@ -124,6 +129,7 @@ impl Port {
             waits: 0,
             eager_left: EAGER_PEERS,
             last_send: Instant::now(),
+            idle_polls: 0,
             ticked: Instant::now(),
         };
         let unordered =
@@ -352,6 +358,7 @@ impl State {
             self.transmit(core);
         }
         let worked = self.worker.progress(&mut Receiver { core, links: &mut self.links });
+        self.idle_polls = if worked { 0 } else { self.idle_polls.saturating_add(1) };
         if !self.links.chores.is_empty() {
             self.do_chores(core);
         }
@@ -359,6 +366,16 @@ impl State {
             self.transmit(core);
         }
         worked
+    }
+
+    /// Sets the doorbell of a mailbox that has been idle for a while, so that waits can go back to plain spinning.
+    #[inline]
+    pub fn doze_off(&mut self, core: &Core, port: &Port) {
+        if self.idle_polls >= IDLE_POLLS && core.alarm.doorbell().is_some() {
+            self.idle_polls = 0;
+            self.prune(port);
+            self.worker.arm();
+        }
     }
 
     /// Drops the links that have nothing outstanding from the active list.

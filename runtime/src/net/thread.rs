@@ -48,9 +48,15 @@ impl Alarm {
         Ok(Self { fd, doorbell, rung: 0.into(), stop: false.into() })
     }
 
-    fn doorbell(&self) -> Option<&AtomicU32> {
+    pub fn doorbell(&self) -> Option<&AtomicU32> {
         // SAFETY: it lives as long as the first worker, and so as the engine.
         self.doorbell.map(|word| unsafe { word.as_ref() })
+    }
+
+    /// Whether there is a doorbell, and nothing has come since it was set.
+    #[inline]
+    pub fn is_armed(&self) -> bool {
+        self.doorbell().is_some_and(|word| word.load(Ordering::Relaxed) != 0)
     }
 
     /// No call here can fail in a way that matters: a full counter is as good as a raised one.

@@ -76,11 +76,15 @@ impl<W: Word, const SLOTS: usize> Ring<W, SLOTS> {
         true
     }
 
-    /// For the owner: sets the doorbell, and returns whether it may sleep on it.
+    /// For the owner: sets the doorbell unless a slot is filled, and returns whether it may sleep on it.
     pub fn arm(&self) -> bool {
         self.doorbell.set(1, Relaxed);
         W::fence();
-        self.next().is_none()
+        let empty = self.next().is_none();
+        if !empty {
+            self.doorbell.set(0, Relaxed);
+        }
+        empty
     }
 }
 

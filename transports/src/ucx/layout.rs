@@ -4,6 +4,7 @@ use std::io::Write;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
+use super::log::{CONTINUE, LEVEL_ERROR, LEVEL_WARN, STOP};
 use super::sys::*;
 
 /// Newer headers may append fields, so offsets and field sizes must agree, and a structure's size need not.
@@ -44,8 +45,12 @@ fn bindings_agree_with_the_installed_headers() {
             name.starts_with("UCP_API_") || (name.ends_with("_LAST") && name != "UCS_ERR_LAST");
         (!grows).then(|| format!("{name} == {value}"))
     });
-    let claims: Vec<String> =
-        constants.chain(fields).chain(["sizeof(ucs_status_t) == 1".into()]).collect();
+    let others = [
+        "sizeof(ucs_status_t) == 1".into(),
+        format!("UCS_LOG_LEVEL_ERROR == {LEVEL_ERROR} && UCS_LOG_LEVEL_WARN == {LEVEL_WARN}"),
+        format!("UCS_LOG_FUNC_RC_STOP == {STOP} && UCS_LOG_FUNC_RC_CONTINUE == {CONTINUE}"),
+    ];
+    let claims: Vec<String> = constants.chain(fields).chain(others).collect();
     assert!(claims.len() > 100);
 
     let mut cc = Command::new("cc")
@@ -54,7 +59,11 @@ fn bindings_agree_with_the_installed_headers() {
         .spawn()
         .unwrap();
     let mut source = cc.stdin.take().unwrap();
-    writeln!(source, "#include <stddef.h>\n#include <ucp/api/ucp.h>").unwrap();
+    writeln!(
+        source,
+        "#include <stddef.h>\n#include <ucp/api/ucp.h>\n#include <ucs/debug/log_def.h>"
+    )
+    .unwrap();
     for claim in claims {
         writeln!(source, "_Static_assert({claim}, \"{claim}\");").unwrap();
     }

@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 mod layout;
+mod log;
 mod sys;
 mod worker;
 
@@ -45,8 +46,12 @@ fn library() -> Result<&'static Ucp> {
     static LOADED: OnceLock<Result<Ucp>> = OnceLock::new();
     let load = || {
         // SAFETY: this runs UCX's initializers, and the signatures are those of its header.
-        let ucp = unsafe { Ucp::new(LIBRARY) }
-            .map_err(|error| Error::Failed(format!("cannot load UCX: {error}")))?;
+        let loaded = unsafe {
+            libloading::Library::new(LIBRARY)
+                .inspect(log::redirect)
+                .and_then(|library| Ucp::from_library(library))
+        };
+        let ucp = loaded.map_err(|error| Error::Failed(format!("cannot load UCX: {error}")))?;
         let (major, minor) = ucp.version();
         if (major, minor) < (UCP_API_MAJOR, UCP_API_MINOR) {
             return Err(Error::Failed(format!(
@@ -69,7 +74,8 @@ impl Ucp {
     fn explain(&self, call: &str, status: ucs_status_t) -> String {
         // SAFETY: UCX returns a static string for any status.
         let text = unsafe { CStr::from_ptr(self.ucs_status_string(status)) };
-        format!("{call}: {}", text.to_string_lossy())
+        let detail = log::take_error().map_or(String::new(), |detail| format!(" ({detail})"));
+        format!("{call}: {}{detail}", text.to_string_lossy())
     }
 
     fn check(&self, call: &str, status: ucs_status_t) -> Result<()> {
@@ -109,6 +115,11 @@ impl Context {
                 "ucp_config_read",
                 ucp.ucp_config_read(ptr::null(), ptr::null(), &mut config),
             )?;
+            // Without a device, UCX then emulates atomics with messages, and not with its shared-memory transports. Some
+            // builds of those compute the wrong result for and, or and xor: Debian 12's does.
+            if needs.native_atomics && std::env::var_os("UCX_ATOMIC_MODE").is_none() {
+                ucp.ucp_config_modify(config, c"ATOMIC_MODE".as_ptr(), c"device".as_ptr());
+            }
             if tune_tcp {
                 let name =
                     if ucp.version() < (1, 17) { c"RX_SEG_SIZE" } else { c"TCP_RX_SEG_SIZE" };
