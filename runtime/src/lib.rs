@@ -6,6 +6,7 @@
 //! loads and stores, and all others through the network.
 
 mod context;
+mod direct;
 mod error;
 mod host;
 mod job;

@@ -41,6 +41,11 @@ impl Team {
         self.group.into_inner().close()
     }
 
+    /// A number that all members know the team by, and that no other team of theirs has.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// This PE's number in the team.
     #[inline]
     pub fn my_pe(&self) -> usize {
