@@ -1,7 +1,9 @@
 //! Every environment variable that Farside reads.
 
-use crate::{Result, error};
+use crate::{Result, ensure};
+use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Mutex;
 
 /// Which network library carries traffic between nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -139,13 +141,34 @@ pub const TABLE: &[Setting] = &[
     },
 ];
 
+/// Values that the program has given in place of the environment's.
+static OVERRIDES: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
+
 impl Setting {
     /// The name under which it is set, and its value.
     pub fn find(&self) -> Option<(String, String)> {
+        if let Some(value) = OVERRIDES.lock().unwrap().get(self.name) {
+            return (!value.is_empty()).then(|| (self.name.to_owned(), value.clone()));
+        }
         let old_name = self.name.strip_prefix("SHMEM_").map(|rest| format!("SMA_{rest}"));
         [self.name.to_owned()].into_iter().chain(old_name).find_map(|name| {
             std::env::var_os(&name).map(|value| (name, value.to_string_lossy().into_owned()))
         })
+    }
+
+    /// Makes the next init use `value` whatever the environment says. An empty one unsets it.
+    pub fn set(&self, value: &str) -> Result {
+        self.store(&mut Settings::default(), self.name, value)?;
+        OVERRIDES.lock().unwrap().insert(self.name, value.to_owned());
+        Ok(())
+    }
+
+    fn store(&self, settings: &mut Settings, name: &str, value: &str) -> Result {
+        // Scripts blank a variable to unset it.
+        let text = value.trim();
+        let accepted = (self.apply)(settings, text).is_some() || text.is_empty();
+        ensure!(accepted, Setting, "{name}={value:?} is not valid: use {}", self.values);
+        Ok(())
     }
 }
 
@@ -154,14 +177,8 @@ impl Settings {
     pub fn from_environment() -> Result<Self> {
         let mut settings = Self::default();
         for setting in TABLE {
-            let Some((name, value)) = setting.find() else { continue };
-            // Scripts blank a variable to unset it.
-            let text = value.trim();
-            if (setting.apply)(&mut settings, text).is_none() && !text.is_empty() {
-                return Err(error!(
-                    Setting,
-                    "{name}={value:?} is not valid: use {}", setting.values
-                ));
+            if let Some((name, value)) = setting.find() {
+                setting.store(&mut settings, &name, &value)?;
             }
         }
         Ok(settings)
@@ -222,6 +239,24 @@ impl std::fmt::Display for Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn any_text_is_taken_or_refused_in_one_line_that_names_the_variable(
+            value in prop_oneof![any::<String>(), "(farside|debug|[-+0-9.eEkKtT=,:{}\\[\\] \n\u{e9}]){0,12}"]
+        ) {
+            for setting in TABLE {
+                if let Err(refusal) = setting.store(&mut Settings::default(), setting.name, &value) {
+                    let refusal = refusal.to_string();
+                    prop_assert!(refusal.starts_with(setting.name) && !refusal.contains('\n'), "{refusal}");
+                }
+            }
+        }
+    }
 
     #[test]
     fn sizes_follow_the_standard_and_common_habits() {

@@ -1,5 +1,8 @@
 //! What Farside's commands have in common.
 
+pub mod ps;
+pub mod report;
+
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::{Command, ExitCode};

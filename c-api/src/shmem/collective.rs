@@ -4,8 +4,8 @@
 
 use super::rma::{bytes, shape};
 use crate::kernels::Reducible;
-use farside_collectives::Prefix;
-use farside_runtime::{Result, error};
+use farside_collectives::{Prefix, derive_id};
+use farside_runtime::{Result, error, observe};
 use shmem::raw::{ActiveSet, Team, TeamHandle, collective};
 use std::ffi::{c_int, c_long};
 
@@ -82,5 +82,14 @@ pub(super) unsafe fn reduce<T: Reducible<O>, O>(
     count: usize,
     prefix: Option<Prefix>,
 ) -> Result {
-    collective::reduce(team, (dest.cast(), source.cast()), count, &T::KERNEL, prefix)
+    collective::reduce(team, (dest.cast(), source.cast()), count, &T::KERNEL, prefix)?;
+    if observe::checking() { same_operation(team, std::any::type_name::<O>()) } else { Ok(()) }
+}
+
+/// The reduction itself has compared only its length and the width of its elements.
+#[cold]
+unsafe fn same_operation(team: &Team, operation: &str) -> Result {
+    let Some((pe, _)) = team.group().agree([derive_id(operation), 0, 0])? else { return Ok(()) };
+    let name = operation.rsplit(':').next().unwrap_or(operation).to_lowercase();
+    Err(error!(Mismatch, "PEs disagree: this one reduces with {name}, but PE {pe} does not"))
 }
