@@ -46,7 +46,7 @@ impl Job {
         if membership.depth == 0 {
             let generation = membership.generations;
             membership.generations += 1;
-            Self::start(generation)?;
+            crate::memory::threads::noting_libraries(|| Self::start(generation))?;
         }
         membership.depth += 1;
         Self::current()

@@ -1,208 +1,123 @@
 //! Moves private pages onto a memory file without changing their addresses, so that peers can map
-//! them.
+//! them, and copies them out again. The executable's `globals` and `busy` windows both go this way.
 //!
-//! A forked child must not share them. Just before a fork, the parent copies them to private
-//! memory, and the child moves that copy into place before anything else runs. That holds because
-//! our handlers are registered before all others: the last to prepare, and the first in the child.
+//! The allocator and this library may keep their state in the very pages that move, so nothing here
+//! allocates or writes a static.
 
-use super::image;
+use super::procfs;
 use farside_transports::shm::{self, MemoryFile};
-use rustix::fs::{Mode, OFlags};
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
-use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::with_exposed_provenance_mut as pointer;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Page ranges that live in one file, each at its distance from the first one's start.
-pub(super) struct Adopted {
-    file: MemoryFile,
-    inode: u64,
-    ranges: &'static [Range<usize>],
+/// A file that adopted pages live in.
+pub(super) struct Backing {
+    pub file: MemoryFile,
+    pub inode: u64,
 }
 
-static ADOPTED: OnceLock<Adopted> = OnceLock::new();
-/// Set in a forked child, whose pages are private again.
-static FORKED: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// The copies for the fork that this thread is making, one for each range.
-    static SNAPSHOTS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+/// Whole pages, and the offset in a file that belongs to the first.
+#[derive(Clone)]
+pub(super) struct Stretch {
+    pub pages: Range<usize>,
+    pub offset: usize,
 }
 
-/// The file that holds the adopted pages, if they are still shared.
-pub(super) fn file() -> Option<&'static MemoryFile> {
-    adopted().map(|adopted| &adopted.file)
+impl Backing {
+    pub fn new(file: MemoryFile) -> io::Result<Self> {
+        Ok(Self { inode: rustix::fs::fstat(&file)?.st_ino, file })
+    }
+
+    /// Programs close descriptors that they do not know.
+    pub fn is_open(&self) -> bool {
+        rustix::fs::fstat(&self.file).is_ok_and(|file| file.st_ino == self.inode)
+    }
+
+    /// Writes the pages of `stretch` that are not all zeros to the file. Of those in `zero_filled`,
+    /// it does not read, and so does not fault in, any that the kernel says were never touched.
+    ///
+    /// # Safety
+    /// The pages are readable, and nothing writes them meanwhile.
+    pub unsafe fn save(&self, stretch: &Stretch, zero_filled: &Range<usize>) -> io::Result<()> {
+        const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
+        let (page, range) = (rustix::param::page_size(), &stretch.pages);
+        let (pagemap, mut entries) = (procfs::open(c"/proc/self/pagemap"), [0_u64; 512]);
+        let write = |pages: Range<usize>| {
+            // SAFETY: the caller's promise.
+            let bytes = unsafe { std::slice::from_raw_parts(pointer(pages.start), pages.len()) };
+            let offset = stretch.offset + (pages.start - range.start);
+            match bytes.len() {
+                0 => Ok(()),
+                len if rustix::io::pwrite(&self.file, bytes, offset as u64)? == len => Ok(()),
+                _ => Err(io::Error::from(io::ErrorKind::OutOfMemory)),
+            }
+        };
+        for first in range.clone().step_by(entries.len() * page) {
+            let entries = &mut entries[..((range.end - first) / page).min(512)];
+            // An entry that cannot be read counts as touched.
+            entries.fill(PRESENT_OR_SWAPPED);
+            if let Ok(pagemap) = &pagemap {
+                let bytes = bytemuck::cast_slice_mut::<_, u8>(entries);
+                _ = rustix::io::pread(pagemap, bytes, (first / page * 8) as u64);
+            }
+            let mut unsaved = first;
+            for (address, entry) in (first..).step_by(page).zip(&*entries) {
+                let untouched = entry & PRESENT_OR_SWAPPED == 0 && zero_filled.contains(&address);
+                // SAFETY: the caller's promise.
+                let words = || unsafe { std::slice::from_raw_parts(pointer(address), page / 8) };
+                if untouched || words().iter().all(|word: &u64| *word == 0) {
+                    write(unsaved..address)?;
+                    unsaved = address + page;
+                }
+            }
+            write(unsaved..first + entries.len() * page)?;
+        }
+        Ok(())
+    }
+
+    /// Maps the file over `stretch`, with `MAP_SHARED` or `MAP_PRIVATE` as its `sharing`.
+    ///
+    /// # Safety
+    /// The file holds what the pages hold, until the call has returned.
+    pub unsafe fn map(&self, stretch: &Stretch, sharing: libc::c_int) {
+        // SAFETY: the caller's promise.
+        unsafe { replace(&stretch.pages, sharing, self.file.as_fd().as_raw_fd(), stretch.offset) }
+    }
+
+    /// Copies `stretch`, which is mapped at `source`, to the zeros at `dest`. Holes are skipped,
+    /// because reading one commits it.
+    ///
+    /// # Safety
+    /// Both addresses are valid for its length.
+    pub unsafe fn copy_out(&self, stretch: &Stretch, source: usize, dest: usize) {
+        let (open, end) = (self.is_open(), stretch.offset + stretch.pages.len());
+        let mut next = stretch.offset;
+        while next < end {
+            let found = open.then(|| self.file.next_data(next).ok()).flatten();
+            let Some(data) = found.unwrap_or(Some(next..end)).filter(|data| data.start < end)
+            else {
+                return;
+            };
+            let at = data.start - stretch.offset;
+            next = end.min(data.end);
+            // SAFETY: the data lies inside both.
+            unsafe { shm::copy(pointer(dest + at), pointer(source + at), next - data.start) };
+        }
+    }
 }
 
-fn adopted() -> Option<&'static Adopted> {
-    ADOPTED.get().filter(|_| !FORKED.load(Ordering::Relaxed))
-}
-
-/// Adopts `ranges`, which are whole pages in rising order. On an error nothing has changed.
+/// Puts another mapping in the place of `pages`. It goes through libc, where registration caches
+/// see it. After a failure the old pages may be gone, so that ends the job.
 ///
 /// # Safety
-/// They are private, writable memory of the executable. This is the only thread, and the first call.
-pub(super) unsafe fn adopt(ranges: &'static [Range<usize>]) -> io::Result<()> {
-    let base = ranges[0].start;
-    let file = MemoryFile::create(c"farside-globals", ranges[ranges.len() - 1].end - base)?;
-    let inode = rustix::fs::fstat(&file)?.st_ino;
-    // The allocator and this library may keep their state in these very pages, so from here to the
-    // last `map_at` nothing allocates, writes a static or runs a signal handler.
-    let signals = BlockedSignals::new();
-    for range in ranges {
-        save(range.clone(), |address, page| {
-            let written = rustix::io::pwrite(&file, page, (address - base) as u64)?;
-            if written == page.len() { Ok(()) } else { Err(io::ErrorKind::OutOfMemory.into()) }
-        })?;
-    }
-    for range in ranges {
-        let part = range.start - base..range.end - base;
-        // SAFETY: the file holds what the pages held.
-        if let Err(cause) = unsafe { file.map_at(pointer(range.start), part) } {
-            crate::fatal("start-up", format_args!("cannot map the global variables: {cause}"));
-        }
-    }
-    drop(signals);
-    ADOPTED.get_or_init(|| Adopted { file, inode, ranges });
-    // SAFETY: the handlers live as long as the process.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-    Ok(())
-}
-
-/// Calls `keep` on each page of `range` that is not all zeros. It does not read, and so does not
-/// fault in, the pages of a large `.bss` that the kernel says were never touched.
-fn save(
-    range: Range<usize>,
-    mut keep: impl FnMut(usize, &[u8]) -> io::Result<()>,
-) -> io::Result<()> {
-    const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
-    let page = rustix::param::page_size();
-    let zero_filled =
-        image::zero_filled().find(|zeros| zeros.start < range.end && range.start < zeros.end);
-    let zero_filled = zero_filled.unwrap_or_default();
-    let pagemap =
-        rustix::fs::open(c"/proc/self/pagemap", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-    let mut entries = [0_u64; 2048];
-    for first in range.clone().step_by(entries.len() * page) {
-        let entries = &mut entries[..((range.end - first) / page).min(2048)];
-        // An entry that cannot be read counts as touched.
-        entries.fill(PRESENT_OR_SWAPPED);
-        if let Ok(pagemap) = &pagemap {
-            let _ = rustix::io::pread(
-                pagemap,
-                bytemuck::cast_slice_mut::<_, u8>(entries),
-                (first / page * 8) as u64,
-            );
-        }
-        for (address, entry) in (first..).step_by(page).zip(entries) {
-            if *entry & PRESENT_OR_SWAPPED == 0 && zero_filled.contains(&address) {
-                continue;
-            }
-            // SAFETY: the page is mapped, and nothing writes it meanwhile.
-            let words = unsafe { std::slice::from_raw_parts(pointer::<u64>(address), page / 8) };
-            if words.iter().any(|&word| word != 0) {
-                keep(address, bytemuck::cast_slice(words))?;
-            }
-        }
-    }
-    Ok(())
-}
-
-impl Adopted {
-    /// Copies `range` to new private memory. Holes are skipped, because reading one commits it.
-    fn snapshot(&self, range: &Range<usize>) -> io::Result<usize> {
-        let (access, flags) =
-            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
-        // SAFETY: the kernel picks addresses that are free.
-        let copy = unsafe {
-            rustix::mm::mmap_anonymous(std::ptr::null_mut(), range.len(), access, flags)?
-        };
-        // Programs close descriptors that they do not know, and then nothing tells of the holes.
-        let still_open = rustix::fs::fstat(&self.file).is_ok_and(|file| file.st_ino == self.inode);
-        let base = self.ranges[0].start;
-        let mut next = range.start;
-        while next < range.end {
-            let data = if still_open {
-                self.file.next_data(next - base)?
-            } else {
-                Some(next - base..range.end - base)
-            };
-            let Some(data) = data.filter(|data| base + data.start < range.end) else { break };
-            let start = base + data.start;
-            next = range.end.min(base + data.end);
-            // SAFETY: the stretch lies inside both the range and its copy.
-            unsafe {
-                shm::copy(copy.cast::<u8>().add(start - range.start), pointer(start), next - start)
-            };
-        }
-        Ok(copy.expose_provenance())
-    }
-}
-
-extern "C" fn before_fork() {
-    let Some(adopted) = adopted() else { return };
-    // Allocates before it copies, in case the allocator's state is among the copied pages.
-    SNAPSHOTS.with_borrow_mut(|snapshots| {
-        snapshots.reserve(adopted.ranges.len());
-        snapshots.extend(adopted.ranges.iter().map(|range| {
-            adopted.snapshot(range).unwrap_or_else(|cause| {
-                crate::fatal("fork", format_args!("cannot copy the global variables: {cause}"))
-            })
-        }));
-    });
-}
-
-/// Hands each range and its copy to `dispose`.
-fn after_fork(dispose: impl Fn(&Range<usize>, *mut libc::c_void)) {
-    let Some(adopted) = adopted() else { return };
-    SNAPSHOTS.with_borrow_mut(|snapshots| {
-        adopted
-            .ranges
-            .iter()
-            .zip(snapshots.drain(..))
-            .for_each(|(range, copy)| dispose(range, pointer(copy)));
-    });
-}
-
-extern "C" fn in_parent() {
-    // SAFETY: the copy is ours and is not used again.
-    after_fork(|range, copy| _ = unsafe { rustix::mm::munmap(copy, range.len()) });
-}
-
-extern "C" fn in_child() {
-    after_fork(|range, copy| {
-        let (len, home) = (range.len(), pointer(range.start));
-        // SAFETY: the copy holds what the range held at the fork, and this is the only thread.
-        if unsafe { rustix::mm::mremap_fixed(copy, len, len, MremapFlags::MAYMOVE, home) }.is_err()
-        {
-            // To go on would write into the parent's variables.
-            std::process::abort();
-        }
-    });
-    FORKED.store(true, Ordering::Relaxed);
-}
-
-/// Blocks all signals of this thread while it lives.
-struct BlockedSignals(libc::sigset_t);
-
-impl BlockedSignals {
-    fn new() -> Self {
-        // SAFETY: a zeroed set is valid, and the calls write only the two sets.
-        unsafe {
-            let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-            Self(before)
-        }
-    }
-}
-
-impl Drop for BlockedSignals {
-    fn drop(&mut self) {
-        // SAFETY: the set came from the kernel.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+/// Nothing relies on contents that the new mapping lacks.
+pub(super) unsafe fn replace(pages: &Range<usize>, flags: libc::c_int, fd: i32, offset: usize) {
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_FIXED);
+    let (at, len) = (pointer(pages.start), pages.len());
+    // SAFETY: the caller's promise.
+    if unsafe { libc::mmap(at, len, access, flags, fd, offset as i64) } == libc::MAP_FAILED {
+        let cause = io::Error::last_os_error();
+        crate::fatal("memory", format_args!("cannot move the pages at {pages:#x?}: {cause}"));
     }
 }

@@ -1,7 +1,10 @@
 //! The executable's global and static variables, as symmetric memory.
 
-use super::{adopt, image};
+use super::adopt::{Backing, Stretch};
+use super::{fork, hazards, image};
+use farside_transports::library::without_signals;
 use farside_transports::shm::MemoryFile;
+use std::io;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -12,6 +15,7 @@ pub struct Globals {
 }
 
 static GLOBALS: OnceLock<Globals> = OnceLock::new();
+static BACKING: OnceLock<Backing> = OnceLock::new();
 static WHY_NOT_ADOPTED: OnceLock<String> = OnceLock::new();
 
 /// The symmetric globals. A Rust program has none.
@@ -44,13 +48,48 @@ pub unsafe fn expose_globals(at_start_up: bool, before_libc: &[Range<usize>]) {
         "another library had started threads".to_owned()
     } else {
         // SAFETY: the folder above has one entry, so this is the only thread.
-        let Err(cause) = (unsafe { adopt::adopt(&globals.ranges) }) else { return };
+        let Err(cause) = (unsafe { globals.adopt() }) else { return };
         cause.to_string()
     };
     WHY_NOT_ADOPTED.get_or_init(|| refusal);
 }
 
+/// The file and the pages of the globals, if they are adopted.
+pub(super) fn adopted() -> Option<(&'static Backing, impl Iterator<Item = Stretch>)> {
+    Some((BACKING.get().filter(|_| !fork::is_child())?, globals()?.stretches()))
+}
+
 impl Globals {
+    fn stretches(&self) -> impl Iterator<Item = Stretch> {
+        let base = self.span().start;
+        self.ranges
+            .iter()
+            .map(move |pages| Stretch { pages: pages.clone(), offset: pages.start - base })
+    }
+
+    /// On an error nothing has changed.
+    ///
+    /// # Safety
+    /// This is the only thread, and the first call.
+    unsafe fn adopt(&self) -> io::Result<()> {
+        let backing = Backing::new(MemoryFile::create(c"farside-globals", self.span().len())?)?;
+        // SAFETY: nothing else runs from the first copy to the last mapping.
+        without_signals(|| unsafe {
+            for stretch in self.stretches() {
+                let zeros =
+                    image::zero_filled().find(|zeros| hazards::overlap(zeros, &stretch.pages));
+                backing.save(&stretch, &zeros.unwrap_or_default())?;
+            }
+            let sharing = libc::MAP_SHARED | libc::MAP_NORESERVE;
+            self.stretches().for_each(|stretch| backing.map(&stretch, sharing));
+            io::Result::Ok(())
+        })?;
+        BACKING.get_or_init(|| backing);
+        fork::register_handlers();
+        hazards::note_early_start();
+        Ok(())
+    }
+
     /// Whether `address` is code or data of the executable.
     pub fn in_executable(address: usize) -> bool {
         image::contains(address, 1)
@@ -73,7 +112,7 @@ impl Globals {
 
     /// The file that they live in, if they were adopted.
     pub(crate) fn file(&self) -> Option<&'static MemoryFile> {
-        adopt::file()
+        adopted().map(|(backing, _)| &backing.file)
     }
 
     pub(crate) fn log(&self) {

@@ -60,6 +60,12 @@ impl PoolBlock {
     pub fn start(&self) -> *mut u8 {
         self.job.segments().own(self.offsets.start)
     }
+
+    /// Stops charging for a block that holds no pages, and never hands out its offsets again.
+    pub(super) fn retire(self) {
+        used(self.job).fetch_sub(self.offsets.len(), Ordering::Relaxed);
+        std::mem::forget(self);
+    }
 }
 
 fn used(job: &Job) -> &AtomicUsize {

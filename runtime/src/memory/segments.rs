@@ -1,12 +1,15 @@
 //! Maps the segments of a node side by side, and looks after this PE's own.
 
+use super::adopt::Backing;
+use super::busy::Home;
 use super::{Control, HUGE_PAGE, globals, pages};
 use crate::{Layout, Plan, Result, error};
 use farside_bootstrap::Launcher;
 use farside_transports::shm::{Hub, MemoryFile, Reservation, Ticket, visit};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 /// The segments that this PE can reach with loads and stores.
 pub struct Segments {
@@ -15,8 +18,22 @@ pub struct Segments {
     /// For each PE of the job, the address of its heap here, or 0 if it is on another node.
     heaps: Box<[usize]>,
     own: usize,
-    /// How much more may be committed ahead of its use.
-    eager_budget: AtomicUsize,
+    home: Arc<Home>,
+    /// The numbers of the huge pages that have been committed ahead of their use.
+    eager: Mutex<BTreeSet<usize>>,
+}
+
+/// Pieces of a neighbour's segment, side by side.
+pub struct View {
+    start: usize,
+    _reservation: Option<Reservation>,
+}
+
+impl View {
+    /// The address of the first byte.
+    pub fn start(&self) -> usize {
+        self.start
+    }
 }
 
 impl Segments {
@@ -42,7 +59,7 @@ impl Segments {
             (reservation.start().addr() + to_own_heap).next_multiple_of(align) - to_own_heap;
 
         let own_file =
-            MemoryFile::create(c"farside-segment", layout.end - layout.control).map_err(failed)?;
+            MemoryFile::create(Home::LABEL, layout.end - layout.control).map_err(failed)?;
         let mapped_globals = globals().filter(|_| plan.globals_mapped());
         let mut files = vec![own_file.as_fd()];
         files.extend(mapped_globals.and_then(|globals| globals.file()).map(AsFd::as_fd));
@@ -74,8 +91,32 @@ impl Segments {
         let own = first + index * layout.end;
         pages::dump(first..first + layout.end * neighbours.len(), false);
         pages::keep_near(parts.iter().map(|part| own + part.start..own + part.end));
-        let eager_budget = AtomicUsize::new(layout.heap_limit() / 8);
-        Ok(Self { _reservation: reservation, layout, heaps, own, eager_budget })
+        let backing = Backing::new(own_file).map_err(failed)?;
+        let home = Arc::new(Home { backing, addresses: own + layout.control..own + layout.end });
+        Ok(Self { _reservation: reservation, layout, heaps, own, home, eager: Mutex::default() })
+    }
+
+    pub(super) fn home(&self) -> &Arc<Home> {
+        &self.home
+    }
+
+    /// Shows `pieces` of the segment of `pe` side by side. If there are several, they are whole pages.
+    pub fn view(&self, pe: usize, pieces: &[Range<usize>]) -> Option<View> {
+        if let [piece] = pieces {
+            let start = self.address(pe, piece.start)?.expose_provenance();
+            return Some(View { start, _reservation: None });
+        }
+        let reservation = Reservation::new(pieces.iter().map(Range::len).sum()).ok()?;
+        let (mut at, flags) = (reservation.start(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+        for piece in pieces {
+            let old = self.address(pe, piece.start)?.cast();
+            // SAFETY: an old length of 0 maps shared pages a second time, here into our reservation.
+            if unsafe { libc::mremap(old, 0, piece.len(), flags, at) } == libc::MAP_FAILED {
+                return None;
+            }
+            at = at.wrapping_add(piece.len());
+        }
+        Some(View { start: reservation.start().addr(), _reservation: Some(reservation) })
     }
 
     /// The largest alignment that a heap block can have.
@@ -121,13 +162,22 @@ impl Segments {
     /// Gets huge pages for a block of this PE's segment that has just been allocated.
     #[inline]
     pub fn prepare(&self, block: Range<usize>) {
-        let len = block.len();
-        if len < HUGE_PAGE {
+        if block.len() >= HUGE_PAGE {
+            self.prepare_large(block);
+        }
+    }
+
+    fn prepare_large(&self, block: Range<usize>) {
+        let whole = block.start.div_ceil(HUGE_PAGE)..block.end / HUGE_PAGE;
+        let mut eager = self.eager.lock().unwrap();
+        let missing = whole.len() - eager.range(whole.clone()).count();
+        if missing == 0 {
             return;
         }
         pages::prefer_huge(self.addresses(block.clone()));
-        let spend = |left: usize| left.checked_sub(len).filter(|_| len <= Self::EAGER_BLOCK);
-        if self.eager_budget.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok() {
+        let affordable = (eager.len() + missing) * HUGE_PAGE <= self.layout.heap_limit() / 8;
+        if affordable && block.len() <= Self::EAGER_BLOCK {
+            eager.extend(whole);
             // SAFETY: `addresses` checks that the block is inside the segment.
             unsafe { pages::commit_huge(self.addresses(block)) };
         }
@@ -142,6 +192,17 @@ impl Segments {
         if block.len() < Self::DISCARDED_BLOCK {
             return None;
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.clear(block) }
+    }
+
+    /// As [`discard`](Self::discard), whatever the block's size.
+    ///
+    /// # Safety
+    /// The same.
+    pub(super) unsafe fn clear(&self, block: Range<usize>) -> Option<Range<usize>> {
+        let touched = block.start / HUGE_PAGE..block.end.div_ceil(HUGE_PAGE);
+        self.eager.lock().unwrap().retain(|page| !touched.contains(page));
         // SAFETY: the caller's promise.
         let gone = unsafe { pages::discard(self.addresses(block)) }?;
         Some(gone.start - self.own..gone.end - self.own)

@@ -110,6 +110,11 @@ impl Net {
         self.default.core.fabric.properties().quality >= Quality::LayeredRdma
     }
 
+    /// Has the progress thread take a turn soon.
+    pub(crate) fn wake_thread(&self) {
+        self.default.core.alarm.ring();
+    }
+
     /// The channel of the default context, of tagged messages, and of what handlers send.
     #[inline]
     pub fn default_channel(&self) -> &Channel {

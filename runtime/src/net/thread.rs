@@ -142,6 +142,7 @@ fn run(core: &Core) {
     let mut watches: Vec<Watch> = core.ports.iter().map(|_| Watch::default()).collect();
     let mut armed = Vec::new();
     while !core.alarm.stop.load(Ordering::SeqCst) {
+        crate::memory::threads::checkpoint();
         armed.clear();
         let looks = core
             .open_ports()
