@@ -1,8 +1,10 @@
 /* Collectives of every length class, in place and not, back to back on overlapping teams. */
 #include "check.h"
 
-enum { MOST = 40000 };
-static const size_t lengths[] = { 0, 1, 7, 62, 63, 1025, 9001, MOST };
+#ifndef MOST
+#define MOST 40000
+#endif
+static const size_t lengths[] = { 0, 1, 7, 62, 63, 1025, MOST / 4 - 1, MOST };
 static long *source, *dest, psync[SHMEM_SYNC_SIZE];
 static long turn;
 
