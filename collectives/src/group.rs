@@ -128,6 +128,21 @@ impl Group {
         }
     }
 
+    /// Makes sure that all members are in `call`. A root would otherwise wait for nobody, and so
+    /// never find that another member takes itself for the root.
+    #[cold]
+    fn compare(&mut self, call: Call) -> Result {
+        self.island.meet(call)?;
+        if self.islands() == 1 || self.island.own() != 0 {
+            return Ok(());
+        }
+        let (mut schedule, none) =
+            (Schedule::new(self.home, self.islands()), std::ptr::dangling_mut());
+        schedule.barrier();
+        // SAFETY: there is no data.
+        unsafe { self.play((call, schedule), |island| self.bounds[island], (none, none), None) }
+    }
+
     /// A barrier that also compares `values`. If they are not the same on all members, every member
     /// gets a PE whose values differ from its own, and those values.
     #[inline]
@@ -177,6 +192,9 @@ impl Group {
             ));
         }
         let call = Call::new(Kind::Broadcast, root, len);
+        if farside_runtime::observe::checking() {
+            self.compare(call)?;
+        }
         let origin = self.bounds.partition_point(|&first| first <= root) - 1;
         // The root speaks for its island.
         let speaker = |island| if island == origin { root } else { self.bounds[island] };

@@ -99,14 +99,19 @@ impl Island {
 
     #[inline]
     pub(crate) fn barrier(&mut self) -> Result {
-        self.announce(Call::BARRIER)?;
-        self.gather(Call::BARRIER)
+        self.meet(Call::BARRIER)
+    }
+
+    /// A barrier at which all members must be in `call`.
+    #[inline]
+    pub(crate) fn meet(&mut self, call: Call) -> Result {
+        self.announce(call)?;
+        self.gather(call)
     }
 
     /// The step after which no member uses another's buffers.
     pub(super) fn release(&mut self) -> Result {
-        self.announce(Call::RELEASE)?;
-        self.gather(Call::RELEASE)
+        self.meet(Call::RELEASE)
     }
 
     /// Frees a large staging block. Peers must be done with it.
