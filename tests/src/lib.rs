@@ -7,7 +7,7 @@ mod route;
 mod run;
 
 pub use program::Program;
-pub use route::{Route, routes};
+pub use route::{LOOPBACK, Route, routes};
 pub use run::{Outcome, Run};
 
 use std::io::Write;

@@ -28,7 +28,7 @@ pub fn routes(transport: &'static str) -> Vec<Route> {
 }
 
 /// Keeps the network libraries on the loopback device.
-pub(crate) const LOOPBACK: [(&str, &str); 4] = [
+pub const LOOPBACK: [(&str, &str); 4] = [
     ("UCX_NET_DEVICES", "lo"),
     ("UCX_TLS", "tcp,self"),
     ("FI_TCP_IFACE", "lo"),
