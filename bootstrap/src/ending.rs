@@ -6,6 +6,7 @@
 
 use crate::environment::{Contact, contact};
 use crate::pmi;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
 use std::ffi::{c_int, c_void};
 use std::io::Write;
@@ -116,6 +117,9 @@ fn abort_other_launcher(status: i32) {
         Ok(Contact::Pmi(pmi)) if !pmi.ours => {
             await_output_read();
             pmi::abort(pmi, status, None);
+            // Wait to be killed: an exit that overtakes the request can leave Hydra waiting.
+            let mut closed = [PollFd::new(&pmi.socket, PollFlags::HUP)];
+            let _ = rustix::event::poll(&mut closed, Some(&Timespec { tv_sec: 2, tv_nsec: 0 }));
         }
         Ok(Contact::Pmix) => {
             await_output_read();

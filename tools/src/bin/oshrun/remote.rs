@@ -98,8 +98,10 @@ pub fn hand_over(options: &Options, placement: &[Host]) -> Failure {
         Launcher::Hydra => hydra(&mut command, options, placement),
         Launcher::OpenMpi => open_mpi(&mut command, options, placement),
     }
-    if launcher != Launcher::Slurm {
-        program = match stub::wrap(options, program) {
+    // Slurm does its own binding. All three take `:` for the start of another program.
+    let binds = launcher != Launcher::Slurm && (options.bind || options.report_bindings);
+    if binds || program.iter().any(|word| word == ":") {
+        program = match stub::wrap(options, &program) {
             Ok(program) => program,
             Err(error) => return error.into(),
         };

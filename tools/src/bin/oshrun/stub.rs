@@ -1,4 +1,4 @@
-//! What Hydra and Open MPI start on each node: `oshrun` again, which binds itself as it would a
+//! What another launcher starts on each node: `oshrun` again, which binds itself as it would a
 //! local PE and then becomes the program.
 //!
 //! Its command line is [`OPTION`], `bind` or `free`, `report` or `quiet`, and the program's words,
@@ -20,11 +20,8 @@ const VARIABLES: [[&str; 3]; 2] = [
     ["PMIX_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"],
 ];
 
-/// The command that runs `program` through the stub, or `program` itself if it needs none.
-pub fn wrap(options: &Options, program: Vec<OsString>) -> io::Result<Vec<OsString>> {
-    if !options.bind && !options.report_bindings && program.iter().all(|word| word != ":") {
-        return Ok(program);
-    }
+/// The command that runs `program` through the stub.
+pub fn wrap(options: &Options, program: &[OsString]) -> io::Result<Vec<OsString>> {
     let bind = if options.bind { "bind" } else { "free" };
     let report = if options.report_bindings { "report" } else { "quiet" };
     let mut words =
