@@ -88,6 +88,7 @@ impl<F: Fn(usize) -> usize> Link for Player<'_, F> {
         );
         // SAFETY: the buffer that `receive` was given holds `len` bytes.
         unsafe { shm::copy(start, body.as_ptr(), len) };
+        net.recycle(message);
         Ok(true)
     }
 }

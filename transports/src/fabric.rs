@@ -79,6 +79,10 @@ pub struct Properties {
 /// Every fabric carries messages of this many bytes.
 pub const MIN_MESSAGE: usize = 1024;
 
+/// The best length to write to a socket at once: with a library's headers, it just fills two of the kernel's
+/// offloaded packets of under 64 KiB. One alone costs more calls, and a few bytes more start a third.
+pub(crate) const TCP_MESSAGE: usize = 127 << 10;
+
 /// The most bytes that [`Worker::put_copy`] takes, and the longest head of [`Worker::send_with`].
 pub const MAX_INLINE: usize = 128;
 

@@ -211,6 +211,9 @@ impl Links {
             });
             return;
         }
+        if at == 0 {
+            link.gathered = core.inbox.buffer(total);
+        }
         if link.gathered.try_reserve_exact(total - at).is_err() {
             let len = crate::settings::Bytes(total);
             return core.fail(

@@ -183,6 +183,11 @@ impl Net {
         self.default.receive_tagged(pe, tag)
     }
 
+    /// Takes back a message that has been read, so that a later one can use its memory.
+    pub fn recycle(&self, message: Vec<u8>) {
+        self.default.core.inbox.recycle(message);
+    }
+
     /// Whether `pe` has begun to finalize, and all its tagged messages have come. The first call for a PE sends it
     /// a message, so this is for waits that have become long.
     pub fn has_left(&self, pe: usize) -> bool {

@@ -10,6 +10,7 @@ use super::wire::Envelope;
 use crate::Result;
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -28,6 +29,8 @@ struct Shelves {
     messages: BTreeMap<(usize, u128, u64), Vec<u8>>,
     accounts: BTreeMap<usize, Account>,
     leaving: bool,
+    /// Buffers of long messages. The allocator would hand their pages back to the kernel after every collective.
+    spare: Vec<Vec<u8>>,
 }
 
 /// Byte counts since the start.
@@ -53,6 +56,10 @@ impl Inbox {
     /// How long a sender is stopped before it lets those go on that it has stopped itself.
     const PATIENCE: Duration = Duration::from_millis(100);
 
+    /// The sizes of buffer that are kept for reuse, and how many.
+    const REUSED: Range<usize> = 64 << 10..16 << 20;
+    const SPARE: usize = 2;
+
     pub fn new(window: usize) -> Self {
         Self { shelves: Mutex::default(), waiting: 0.into(), allowance: 2 * window as u64 }
     }
@@ -63,7 +70,7 @@ impl Inbox {
 
     /// Takes a whole message. Returns whether its sender must be told that this PE is leaving.
     pub fn take(&self, pe: usize, kind: u8, number: u128, body: Vec<u8>) -> bool {
-        let Shelves { messages, accounts, leaving } = &mut *self.lock();
+        let Shelves { messages, accounts, leaving, .. } = &mut *self.lock();
         let account = accounts.entry(pe).or_default();
         match kind {
             TAGGED => {
@@ -76,6 +83,20 @@ impl Inbox {
             _ => account.left = true,
         }
         kind == WATCHING && *leaving
+    }
+
+    /// An empty buffer for a message of `len` bytes, which may still have to grow.
+    pub fn buffer(&self, len: usize) -> Vec<u8> {
+        Self::REUSED.contains(&len).then(|| self.lock().spare.pop()).flatten().unwrap_or_default()
+    }
+
+    pub fn recycle(&self, mut buffer: Vec<u8>) {
+        if Self::REUSED.contains(&buffer.capacity()) {
+            buffer.clear();
+            let spare = &mut self.lock().spare;
+            spare.truncate(Self::SPARE - 1);
+            spare.push(buffer);
+        }
     }
 
     pub fn has_room(&self, pe: usize) -> bool {

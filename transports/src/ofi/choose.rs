@@ -6,7 +6,7 @@
 use super::Choice;
 use super::api::{Api, Info, Offers};
 use super::sys::*;
-use crate::fabric::{Needs, Quality};
+use crate::fabric::{Needs, Quality, TCP_MESSAGE};
 
 /// What `fi_info` does not say about a provider.
 #[derive(Clone, Copy)]
@@ -33,9 +33,9 @@ const KNOWN: [(&str, Traits); 11] = [
     ("opx", traits(Quality::Rdma, 8)),
     ("psm2", traits(Quality::Rdma, 8)),
     ("verbs;ofi_rxm", Traits { completes_early: true, ..traits(Quality::LayeredRdma, 16) }),
-    ("tcp", traits(Quality::Tcp, 65)),
+    ("tcp", traits(Quality::Tcp, TCP_MESSAGE >> 10)),
     // Under this name, 1.16 and 1.17 have what later became `tcp`.
-    ("net", Traits { needs_wait_set: true, ..traits(Quality::Tcp, 65) }),
+    ("net", Traits { needs_wait_set: true, ..traits(Quality::Tcp, TCP_MESSAGE >> 10) }),
     ("tcp;ofi_rxm", traits(Quality::Tcp, 16)),
     ("net;ofi_rxm", traits(Quality::Tcp, 16)),
     // It offers itself on plain Ethernet too.

@@ -27,7 +27,9 @@ use self::choose::{Candidate, Offer, Traits};
 use self::lane::Lane;
 use self::pool::Sizes;
 use self::worker::OfiWorker;
-use crate::fabric::{Error, Fabric, MIN_MESSAGE, Needs, Properties, Quality, Result, Rma, Worker};
+use crate::fabric::{
+    Error, Fabric, MIN_MESSAGE, Needs, Properties, Quality, Result, Rma, TCP_MESSAGE, Worker,
+};
 use crate::library::{keeping_signals, without_signals};
 
 /// Narrows what [`open_with`] considers. libfabric's own `FI_PROVIDER` narrows it too.
@@ -147,10 +149,10 @@ impl Ofi {
         if lanes[0].queue.fd.is_none() {
             remarks.push("no descriptor to sleep on, so an idle process polls".into());
         }
-        // Over sockets, RMA saves a copy but costs more calls, and is fastest in pieces of 128 KiB.
+        // Over sockets, RMA saves a copy but costs more calls, and is fastest in short pieces.
         let hardware = traits.quality >= Quality::LayeredRdma;
         let rma = Rma {
-            max_transfer: if hardware { max_transfer } else { max_transfer.min(128 << 10) },
+            max_transfer: if hardware { max_transfer } else { max_transfer.min(TCP_MESSAGE) },
             faster_from: if hardware { 0 } else { 4 * message },
             registers_local: provider.asks(sys::FI_MR_LOCAL),
             atomics: needs.native_atomics,

@@ -14,16 +14,14 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::{ptr, slice};
 
-use crate::fabric::{Error, Fabric, Needs, Properties, Quality, Result, Rma, Worker};
+use crate::fabric::{Error, Fabric, Needs, Properties, Quality, Result, Rma, TCP_MESSAGE, Worker};
 use crate::library::keeping_signals;
 use sys::*;
 
 const LIBRARY: &str = "libucp.so.0";
 
-/// The segment that UCX's TCP transport is told to receive. Long transfers are a quarter faster in pieces of 128 KiB
-/// than at its default of 64 KiB, and slower again in longer ones.
-const TCP_SEGMENT: &CStr = c"129K";
-const TCP_MESSAGE: usize = 128 * 1024 + 256;
+/// The segment that UCX's TCP transport is told to receive.
+const TCP_SEGMENT: &CStr = c"128K";
 /// One segment of its RDMA transports, less room for its headers.
 const RDMA_MESSAGE: usize = 8 * 1024 - 128;
 
