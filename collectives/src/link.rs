@@ -3,6 +3,7 @@
 use crate::call::Call;
 use crate::schedule::{Link, Run, Schedule};
 use farside_runtime::net::Net;
+use farside_runtime::observe::{self, Counter};
 use farside_runtime::reduce::Combine;
 use farside_runtime::wait::Waiter;
 use farside_runtime::{Result, ensure, shm};
@@ -59,6 +60,7 @@ impl<F: Fn(usize) -> usize> Link for Player<'_, F> {
         let NetLink { net, tag, call, pe_of } = &self.link;
         let trailer: Trailer = [call.what as usize, call.len];
         net.send(pe_of(to), *tag, &[body, bytemuck::bytes_of(&trailer)])?;
+        observe::count(Counter::InternalBytesSent, len);
         Ok(None)
     }
 
@@ -88,6 +90,7 @@ impl<F: Fn(usize) -> usize> Link for Player<'_, F> {
         );
         // SAFETY: the buffer that `receive` was given holds `len` bytes.
         unsafe { shm::copy(start, body.as_ptr(), len) };
+        observe::count(Counter::InternalBytesReceived, len);
         net.recycle(message);
         Ok(true)
     }

@@ -4,9 +4,9 @@
 //! sleeps for an eighth of the time waited so far, and at most a millisecond. A wait on one of the
 //! library's own words is woken through a futex.
 
-use crate::Job;
 use crate::net::Net;
 use crate::route::ROUTES;
+use crate::{Job, observe};
 use rustix::thread::futex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -29,6 +29,7 @@ pub struct Waiter {
     turns: u32,
     yielding_since: Option<Instant>,
     slept: bool,
+    observed: observe::Wait,
 }
 
 impl Waiter {
@@ -64,6 +65,12 @@ impl Waiter {
         sleepers.fetch_sub(1, Ordering::Relaxed);
     }
 
+    /// Goes back to spinning, because something has happened.
+    pub fn restart(&mut self) {
+        (self.turns, self.yielding_since, self.slept) = (0, None, false);
+        self.observed.progressed();
+    }
+
     /// Whether the wait has been long, so that slow checks no longer matter.
     #[inline]
     pub fn has_slept(&self) -> bool {
@@ -73,6 +80,7 @@ impl Waiter {
     /// Spins or yields once, or says how long to sleep.
     #[inline]
     fn turn(&mut self) -> Option<Duration> {
+        self.observed.turn();
         if self.turns < SPINNING_TURNS && ROUTES.all_mapped() && !ROUTES.crowded() {
             self.spin();
             return None;
@@ -100,7 +108,7 @@ impl Waiter {
             _ => 0,
         };
         if progress() {
-            *self = Self::default();
+            self.restart();
             return None;
         }
         // Polling a network takes the place of the pause instruction.
@@ -114,6 +122,7 @@ impl Waiter {
             return None;
         }
         self.slept = true;
+        self.observed.nap();
         Some(waited / 8)
     }
 }

@@ -68,7 +68,8 @@ impl Channel {
                 worked |= home.try_lock().is_some_and(|mut state| home.poll(core, &mut state));
             }
             if worked {
-                (waiter, idle_turns) = (Waiter::default(), 0);
+                waiter.restart();
+                idle_turns = 0;
             } else if idle_turns < OWN_TURNS && !core.config.crowded {
                 idle_turns += 1;
             } else {

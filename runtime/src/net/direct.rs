@@ -134,6 +134,7 @@ impl State {
                         "cannot register {len} of symmetric memory (see ulimit -l): {cause}"
                     )
                 })?;
+                tracing::debug!("registered offsets {:#x} to {:#x}", new.start, new.end);
                 self.exposed.push((new, key));
             }
         }

@@ -9,6 +9,7 @@
 
 use super::core::Limits;
 use super::wire::{HEADER, Header, MAX_WORDS, REPLIES, URGENT, Words};
+use crate::observe::{self, Counter};
 use crate::shm::{self, Strided};
 use farside_transports::fabric::{self, Endpoint, Local, RemoteRegion, Token, Worker};
 use std::collections::{HashMap, VecDeque};
@@ -217,6 +218,11 @@ impl Link {
     /// Moves the open batch to the backlog.
     pub fn seal(&mut self, buffers: &mut Buffers) {
         let bytes = if self.has_batch() { mem::take(&mut self.batch) } else { buffers.take() };
+        if bytes.len() > HEADER {
+            observe::count(Counter::Batches, 1);
+            observe::count(Counter::BatchBytes, bytes.len());
+            observe::peak(Counter::BatchPeak, || bytes.len());
+        }
         let cost = mem::take(&mut self.batch_budget) - mem::take(&mut self.room);
         self.hurry = false;
         self.enqueue(bytes, None, cost);

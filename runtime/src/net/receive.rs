@@ -7,6 +7,7 @@ use super::core::Core;
 use super::link::LENT_REPLY;
 use super::port::Links;
 use super::wire::{Blocks, HEADER, Header, REPLIES, Record, Records, URGENT};
+use crate::observe::{self, Counter};
 use crate::{Width, error, shm};
 use farside_transports::fabric::{Endpoint, Events, Local, Token};
 use std::ops::Range;
@@ -114,6 +115,8 @@ impl Receiver<'_> {
         if header.sequence != link.expected {
             let plausible = header.sequence.wrapping_sub(link.expected) < Self::FAR_AHEAD;
             let kept = plausible && link.early.insert(header.sequence, packet.to_vec()).is_none();
+            observe::count(Counter::OutOfSequence, 1);
+            observe::peak(Counter::OutOfSequencePeak, || link.early.len());
             return if kept { Ok(()) } else { Err("its sequence number is wrong") };
         }
         self.take_in_turn(index, packet)?;

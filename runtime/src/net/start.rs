@@ -205,6 +205,15 @@ fn open_together(job: &Job, library: &Library) -> Result<(Offer, Option<Opened>)
     let (launcher, needs) =
         (job.launcher(), Needs { processes: job.size(), native_atomics: job.uses_nic_atomics() });
     let opened = (library.open)(needs).and_then(Opened::new);
+    match opened.as_ref().map(|opened| opened.fabric.properties()) {
+        Ok(found) => tracing::debug!(
+            "{} offers {}: {}",
+            found.library,
+            found.provider,
+            found.remarks.join("; ")
+        ),
+        Err(cause) => tracing::debug!("{} is unusable: {cause}", library.name),
+    }
     let own = Offer::of(opened.as_ref().map(|opened| &*opened.fabric).map_err(ToString::to_string));
     let [offer_key, verdict_key, address_key] =
         ["offer", "verdict", "address"].map(|what| key(job, what, library));
