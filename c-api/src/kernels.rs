@@ -1,6 +1,7 @@
 //! The reduction kernel for each C type.
 
-use farside_runtime::reduce::{Complex, Kernel, Max, Min, Operation, Product, Sum};
+use farside_compat::abi;
+use farside_runtime::reduce::{Complex, Kernel, KernelFn, Max, Min, Operation, Product, Sum};
 
 /// A C `long double`, which only C can do arithmetic on.
 #[derive(Clone, Copy)]
@@ -35,3 +36,37 @@ macro_rules! in_c {
 
 in_c!(Sum => farside_long_double_sum, Product => farside_long_double_product,
     Min => farside_long_double_min, Max => farside_long_double_max);
+
+/// The kernels of MPI's operations on the datatypes that only C has.
+pub(crate) fn for_mpi(op: abi::Handle, datatype: abi::Handle) -> Option<KernelFn> {
+    macro_rules! choose {
+        ($($op:ident, $datatype:pat => $function:ident;)+) => {
+            match (op, datatype) {
+                $((abi::$op, $datatype) => {
+                    unsafe extern "C" {
+                        fn $function(out: *mut u8, left: *const u8, right: *const u8, count: usize);
+                    }
+                    Some($function)
+                })+
+                _ => None,
+            }
+        };
+    }
+    use abi::{C_LONG_DOUBLE_COMPLEX, CXX_LONG_DOUBLE_COMPLEX};
+    choose! {
+        SUM, abi::LONG_DOUBLE => farside_long_double_sum;
+        PROD, abi::LONG_DOUBLE => farside_long_double_product;
+        MIN, abi::LONG_DOUBLE => farside_long_double_min;
+        MAX, abi::LONG_DOUBLE => farside_long_double_max;
+        SUM, C_LONG_DOUBLE_COMPLEX | CXX_LONG_DOUBLE_COMPLEX => farside_long_double_complex_sum;
+        PROD, C_LONG_DOUBLE_COMPLEX | CXX_LONG_DOUBLE_COMPLEX => farside_long_double_complex_product;
+        MINLOC, abi::LONG_DOUBLE_INT => farside_long_double_minloc;
+        MAXLOC, abi::LONG_DOUBLE_INT => farside_long_double_maxloc;
+        SUM, abi::REAL16 => farside_quad_sum;
+        PROD, abi::REAL16 => farside_quad_product;
+        MIN, abi::REAL16 => farside_quad_min;
+        MAX, abi::REAL16 => farside_quad_max;
+        SUM, abi::COMPLEX32 => farside_quad_complex_sum;
+        PROD, abi::COMPLEX32 => farside_quad_complex_product;
+    }
+}

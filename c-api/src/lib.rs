@@ -6,5 +6,6 @@
 #![allow(clippy::missing_safety_doc, reason = "the crate's documentation gives the one contract")]
 
 mod kernels;
+mod mpi;
 mod shmem;
 mod startup;

@@ -61,6 +61,11 @@ impl Group {
         self.island.close()
     }
 
+    /// Whether [`close`](Self::close) would return at once.
+    pub fn can_close(&self) -> bool {
+        self.island.can_close()
+    }
+
     /// This PE's rank.
     #[inline]
     pub fn rank(&self) -> usize {

@@ -6,6 +6,7 @@
 //! loads and stores, and all others through the network.
 
 mod context;
+pub mod copy_plan;
 mod direct;
 mod error;
 mod host;

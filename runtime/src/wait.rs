@@ -8,7 +8,7 @@ use crate::net::Net;
 use crate::route::ROUTES;
 use crate::{Job, observe};
 use rustix::thread::futex;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 /// Turns that check again at once. A pause instruction can take as long as a cache miss.
@@ -57,7 +57,8 @@ impl Waiter {
         let Some(nap) = self.turn() else { return };
         // The waker does not fence between its store and its look at `sleepers`. If the two sides
         // miss each other, the time limit ends the sleep.
-        let longest = if ROUTES.all_mapped() { LONGEST_SLEEP } else { LONGEST_NAP };
+        let longest =
+            if ROUTES.all_mapped() && hook().is_none() { LONGEST_SLEEP } else { LONGEST_NAP };
         let limit = futex::Timespec { tv_sec: 0, tv_nsec: nap.min(longest).as_nanos() as _ };
         sleepers.fetch_add(1, Ordering::SeqCst);
         // Whatever the outcome, the caller checks again.
@@ -151,7 +152,7 @@ pub fn until<T>(mut check: impl FnMut() -> Option<T>) -> T {
 /// For a polling call that found nothing: the program is probably waiting.
 #[inline]
 pub fn idle() {
-    if (ROUTES.all_mapped() || !progress()) && ROUTES.crowded() {
+    if (ROUTES.all_mapped() && hook().is_none() || !progress()) && ROUTES.crowded() {
         std::thread::yield_now();
     }
 }
@@ -161,5 +162,18 @@ fn net() -> Option<&'static Net> {
 }
 
 fn progress() -> bool {
-    net().is_some_and(Net::poll)
+    net().is_some_and(Net::poll) | hook().is_some_and(|hook| hook())
+}
+
+static HOOK: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Has every wait that outlasts its spinning call `hook`, on any thread, and at least once a
+/// millisecond. The hook returns whether it got anything done.
+pub fn set_progress_hook(hook: Option<fn() -> bool>) {
+    HOOK.store(hook.map_or(std::ptr::null_mut(), |hook| hook as *mut ()), Ordering::Relaxed);
+}
+
+fn hook() -> Option<fn() -> bool> {
+    // SAFETY: it is null or such a function.
+    unsafe { std::mem::transmute::<*mut (), Option<fn() -> bool>>(HOOK.load(Ordering::Relaxed)) }
 }

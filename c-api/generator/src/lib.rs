@@ -3,6 +3,7 @@
 //! A routine `name` is a Rust function `farside_name` in the core library, and two C stubs that
 //! jump to it: `pname`, and `name` as a weak alias that a profiler can replace.
 
+pub mod mpi;
 pub mod shmem;
 pub mod signature;
 

@@ -105,6 +105,12 @@ impl Board {
         Ok(())
     }
 
+    /// Whether [`close`](Self::close) would return at once.
+    pub(super) fn can_close(&self) -> bool {
+        self.memory.is_none()
+            || self.header().detached.load(Ordering::Acquire) + 1 == self.pes.len() // [detached]
+    }
+
     fn await_others(&self, count: &AtomicUsize) -> Result {
         let mut waiter = Waiter::default();
         loop {

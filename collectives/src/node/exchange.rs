@@ -47,6 +47,10 @@ impl Island {
         self.board.close()
     }
 
+    pub(crate) fn can_close(&self) -> bool {
+        self.board.can_close()
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.board.members()

@@ -18,7 +18,7 @@ pub enum Prefix {
 }
 
 /// 1, 2, 4 and so on, below `limit`.
-fn distances(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
+pub(super) fn distances(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
     (0..limit.next_power_of_two().ilog2()).map(|power| 1 << power)
 }
 

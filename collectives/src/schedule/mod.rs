@@ -4,6 +4,7 @@
 //! nonblocking and persistent calls share it, and a test can play thousands of ranks in one process.
 
 mod algorithms;
+mod rooted;
 mod run;
 #[cfg(test)]
 mod tests;

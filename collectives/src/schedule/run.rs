@@ -33,15 +33,15 @@ pub trait Link {
 }
 
 /// One rank's way through a schedule.
-pub struct Run<L: Link> {
+pub struct Run<Pending> {
     schedule: Schedule,
     next: usize,
-    pending: VecDeque<L::Pending>,
+    pending: VecDeque<Pending>,
     /// Only the capacity is used, and each byte is written before it is read.
     scratch: Vec<u128>,
 }
 
-impl<L: Link> Run<L> {
+impl<Pending> Run<Pending> {
     /// Stands before the first step.
     pub fn new(schedule: Schedule) -> Self {
         let scratch = Vec::with_capacity(schedule.scratch / 16);
@@ -60,7 +60,7 @@ impl<L: Link> Run<L> {
     /// has finished nothing else writes them or reads `dest`.
     pub unsafe fn advance(
         &mut self,
-        link: &mut L,
+        link: &mut impl Link<Pending = Pending>,
         (dest, source): (*mut u8, *const u8),
         operation: Option<&dyn Combine>,
     ) -> Result<bool> {
@@ -83,6 +83,7 @@ impl<L: Link> Run<L> {
                     Step::Receive { from, into } => {
                         self.pending.push_back(link.receive(from, at(into), into.len)?)
                     }
+                    Step::Copy { from, into } if at(into) == at(from) => {}
                     Step::Copy { from, into } => shm::copy(at(into), at(from), from.len),
                     Step::Combine { left, right, into } => {
                         let operation = operation.expect("a reduction has an operation");

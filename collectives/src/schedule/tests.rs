@@ -121,6 +121,24 @@ fn reductions_and_scans_combine_in_rank_order() {
 }
 
 #[test]
+fn rooted_and_scattered_reductions_combine_in_rank_order() {
+    for shape @ (size, _) in shapes() {
+        for root in [0, size / 2, size - 1] {
+            let expected =
+                |rank, i| if rank == root { run_of(0..size, i) } else { own_run(rank, i) };
+            play(shape, own_run, |s, dest, source| s.reduce(dest, source, root), expected);
+            play(shape, own_run, |s, dest, _| s.reduce(dest, dest, root), expected);
+        }
+    }
+    for size in (1..=18).chain([70]) {
+        let piece = |span: Span, rank: usize| span.part(rank * WIDTH..(rank + 1) * WIDTH);
+        let scatter = |s: &mut Schedule, all, _| s.reduce_scatter(piece(all, 0), |r| piece(all, r));
+        let expected = |rank, i| if i == 0 { run_of(0..size, rank) } else { own_run(rank, i) };
+        play((size, size), own_run, scatter, expected);
+    }
+}
+
+#[test]
 fn a_broadcast_reaches_every_rank_from_any_root() {
     for shape @ (size, _) in shapes() {
         for root in [0, size / 2, size - 1] {

@@ -1,0 +1,115 @@
+//! The MPI surface.
+
+#[allow(dead_code, reason = "only its tables are needed here")]
+#[path = "../../../../compat/src/abi.rs"]
+mod abi;
+mod table;
+
+pub use table::{Routine, routines};
+
+use crate::signature::Signature;
+use crate::{File, NOTICE};
+use table::Body;
+
+/// The header and the stubs.
+pub fn c_files() -> Vec<File> {
+    let routines = routines();
+    let stubs: String = routines.iter().map(stub).collect();
+    let stubs = format!("{NOTICE}{}{stubs}", include_str!("../../templates/mpi_stubs.c"));
+    vec![("include/mpi.h", header(&routines)), ("mpi_stubs.c", stubs)]
+}
+
+/// The name and C type of every constant that has a plain value.
+pub fn constants() -> Vec<(String, &'static str, i32)> {
+    let plain = abi::CONSTANTS.iter().map(|&(c_type, name, value)| (name, c_type, value));
+    let classes = abi::CLASSES.iter().map(|entry| (entry.0, "int", entry.1));
+    let operations = abi::OPERATIONS.iter().map(|entry| (entry.0, "MPI_Op", entry.1));
+    let datatypes = abi::DATATYPES.iter().map(|entry| (entry.0, "MPI_Datatype", entry.1));
+    let all = plain.chain(classes).chain(operations).chain(datatypes);
+    all.map(|(name, c_type, value)| {
+        (format!("MPI_{}", name.trim_start_matches('_')), c_type, value)
+    })
+    .collect()
+}
+
+fn declare(signature: &Signature, name: &str) -> String {
+    signature.declare(name).replace("int[3] *ranges", "int ranges[][3]")
+}
+
+fn header(routines: &[Routine]) -> String {
+    let define = |(name, c_type, value): (String, &str, i32)| match (c_type, value) {
+        ("int", ..0) => format!("#define {name} ({value})\n"),
+        ("int", _) => format!("#define {name} {value}\n"),
+        _ => format!("#define {name} (({c_type}){value:#010x})\n"),
+    };
+    let prototypes = |prefix: &str| -> String {
+        let one = |routine: &Routine| {
+            let heading = routine.heading.as_ref().filter(|_| prefix.is_empty());
+            let heading = heading.map_or(String::new(), |heading| format!("\n/* {heading} */\n"));
+            format!(
+                "{heading}{};\n",
+                declare(&routine.signature, &format!("{prefix}{}", routine.name))
+            )
+        };
+        routines.iter().map(one).collect()
+    };
+    let text = include_str!("../../templates/mpi.h")
+        .replace("@CONSTANTS@", &constants().into_iter().map(define).collect::<String>())
+        .replace("@ROUTINES@", &prototypes(""))
+        .replace("@PROFILING@", &prototypes("P"))
+        .replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+    format!("{NOTICE}{text}")
+}
+
+fn stub(Routine { name, signature, body, .. }: &Routine) -> String {
+    let core_name = format!("farside_{name}");
+    let (core, statement) = if body.is_some() {
+        let core = Signature { variadic: false, ..signature.clone() };
+        (format!("{};\n", declare(&core, &core_name)), signature.forward_to(&core_name))
+    } else {
+        let comm = signature.parameters.iter().find(|parameter| parameter.c_type == "MPI_Comm");
+        let comm = comm.map_or("MPI_COMM_NULL", |parameter| parameter.c_name());
+        (String::new(), format!("return farside_unsupported(\"{name}\", {comm});"))
+    };
+    let (strong, weak) = (declare(signature, &format!("P{name}")), declare(signature, name));
+    format!(
+        "\n{core}{strong} {{ {statement} }}\n{weak} __attribute__((weak, alias(\"P{name}\")));\n"
+    )
+}
+
+/// Rust source for all entry points.
+pub fn entry_points() -> String {
+    routines()
+        .iter()
+        .filter_map(|routine| Some(entry_point(&routine.name, routine.body.as_ref()?)))
+        .collect()
+}
+
+fn entry_point(name: &str, Body { arguments, returns, expression, wide }: &Body) -> String {
+    let each = |text: &dyn Fn(&table::Argument) -> Option<String>| {
+        arguments.iter().filter_map(text).collect::<String>()
+    };
+    let parameters = each(&|argument| Some(format!("{}: {}, ", argument.name, argument.rust_type)));
+    let front =
+        format!("#[unsafe(no_mangle)]\nunsafe extern \"C\" fn farside_{name}({parameters})");
+    if let Some(returns) = returns {
+        return format!("{front} -> {returns} {{ {expression} }}\n");
+    }
+    let conversions = each(&|argument| {
+        Some(format!("let {} = {}; ", argument.name, argument.converted.as_ref()?))
+    });
+    let results =
+        each(&|argument| argument.is_result.then(|| format!("{}_value, ", argument.name)));
+    let results = if results.is_empty() { "_" } else { results.trim_end_matches(", ") };
+    let stores = each(&|argument| {
+        argument.is_result.then(|| format!("*{0} = {0}_value.give(); ", argument.name))
+    });
+    let culprit =
+        arguments.iter().find_map(|argument| argument.culprit.as_deref()).unwrap_or("None");
+    let width = if *wide { "Wide" } else { "Narrow" };
+    format!(
+        "{front} -> c_int {{\n    const ROUTINE: &str = \"{name}\"; const WIDTH: Width = Width::{width};\n    \
+         let _call = observed_call!(ROUTINE);\n    enter(ROUTINE, move || unsafe {{ {culprit} }}, #[inline(always)] || unsafe {{\n        \
+         {conversions}\n        let ({results}) = {expression};\n        {stores}Ok(())\n    }})\n}}\n"
+    )
+}

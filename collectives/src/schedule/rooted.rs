@@ -1,0 +1,84 @@
+//! Algorithms with one receiver of each result, and those between two groups.
+//!
+//! In the latter, ranks from the schedule's size on name the other group's members.
+
+use super::{Schedule, Span, Step};
+
+impl Schedule {
+    /// Sends and receives at once. Messages between two ranks match in the order of the lists.
+    pub fn exchange(
+        &mut self,
+        outgoing: impl IntoIterator<Item = (usize, Span)>,
+        incoming: impl IntoIterator<Item = (usize, Span)>,
+    ) {
+        incoming.into_iter().for_each(|(from, into)| self.push(Step::Receive { from, into }));
+        outgoing.into_iter().for_each(|(to, from)| self.push(Step::Send { to, from }));
+        self.push(Step::Wait);
+    }
+
+    /// Combines every `source` into `dest` on the root, up a binomial tree. The two may be the same
+    /// memory. Neighbouring runs of ranks merge, and the one that holds the root merges on the root.
+    pub fn reduce(&mut self, dest: Span, source: Span, root: usize) {
+        let (rank, mut so_far, mut spare) = (self.rank, source, None);
+        for distance in super::algorithms::distances(self.size) {
+            let holder =
+                |first: usize, len| if (first..first + len).contains(&root) { root } else { first };
+            let other = (rank / distance * distance) ^ distance;
+            if other >= self.size {
+                continue;
+            }
+            let peer = holder(other, distance);
+            if rank != holder(rank / (2 * distance) * (2 * distance), 2 * distance) {
+                return self.exchange([(peer, so_far)], []);
+            }
+            let [theirs, into] = *spare.get_or_insert_with(|| {
+                [
+                    self.scratch(source.len),
+                    if rank == root { dest } else { self.scratch(source.len) },
+                ]
+            });
+            self.exchange([], [(peer, theirs)]);
+            let (left, right) = if rank < peer { (so_far, theirs) } else { (theirs, so_far) };
+            self.push(Step::Combine { left, right, into });
+            so_far = into;
+        }
+        if so_far == source {
+            self.push(Step::Copy { from: source, into: dest });
+        }
+    }
+
+    /// Sets `dest` to the combination of all ranks' `piece` for this rank. It may overlap them.
+    pub fn reduce_scatter(&mut self, dest: Span, piece: impl Fn(usize) -> Span) {
+        let places: Vec<_> = (0..self.size).map(|_| self.scratch(dest.len)).collect();
+        self.all_to_all(|rank| Some(piece(rank)), |rank| Some(places[rank]));
+        self.push(Step::Copy { from: piece(self.rank), into: places[self.rank] });
+        let mut left = places[0];
+        for &right in &places[1..] {
+            self.push(Step::Combine { left, right, into: right });
+            left = right;
+        }
+        self.push(Step::Copy { from: left, into: dest });
+    }
+
+    /// Combines each group's `source`, and gives the result to the other group's first rank, which
+    /// gets `len` bytes in the span that is returned.
+    pub fn reduce_across(&mut self, source: Span, len: usize) -> Span {
+        let first = self.rank == 0;
+        let (ours, theirs) = (self.scratch(if first { source.len } else { 0 }), self.scratch(len));
+        self.reduce(ours, source, 0);
+        if first {
+            self.exchange([(self.size, ours)], [(self.size, theirs)]);
+        }
+        theirs
+    }
+
+    /// A barrier of both groups.
+    pub fn barrier_across(&mut self) {
+        let nothing = self.scratch(0);
+        self.barrier();
+        if self.rank == 0 {
+            self.exchange([(self.size, nothing)], [(self.size, nothing)]);
+        }
+        self.broadcast(nothing, 0);
+    }
+}

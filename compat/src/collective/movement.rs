@@ -1,0 +1,278 @@
+//! The collectives that only move data.
+
+use super::side::{Need, Side, check_apart, check_fits};
+use super::{Call, Form, Pieces, Role, Types};
+use crate::abi::{self, Handle, PROC_NULL, REQUEST_NULL};
+use crate::datatype::Numbers;
+use crate::{Buffer, Comm, Data, Object, Result, ensure};
+use bytemuck::Pod;
+use farside_collectives::schedule::{self, Schedule, Span, Step};
+use farside_runtime::Strided;
+
+fn copy_own(schedule: &mut Schedule, from: Span, into: Span) -> Result {
+    check_fits(from.len, into.len)?;
+    schedule.push(Step::Copy { from, into: into.part(0..from.len) });
+    Ok(())
+}
+
+impl Call<'_> {
+    /// `MPI_Bcast`.
+    #[inline]
+    pub unsafe fn broadcast(self, buffer: Buffer, root: i32) -> Result<Handle> {
+        let role = self.role(root)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let data = if role == Role::Bystander { Data::EMPTY } else { buffer.data()? };
+            let Some(group) = self.direct()? else { return self.broadcast_by_messages(data, role) };
+            let mut packed = data.staged(role == Role::Root);
+            group.broadcast(packed.start(), packed.start(), data.len(), root as usize)?;
+            if role != Role::Root {
+                packed.store();
+            }
+        }
+        Ok(REQUEST_NULL)
+    }
+
+    fn broadcast_by_messages(self, data: Data, role: Role) -> Result<Handle> {
+        let (mut schedule, side) = (self.schedule(), Side::one(data));
+        match (role, self.comm.is_inter()) {
+            (Role::Root, true) => schedule.exchange([(self.peer(0), side.outgoing(0))], []),
+            (Role::Root, false) => schedule.broadcast(side.outgoing(0), self.comm.rank()),
+            (Role::Leaf(root), true) => {
+                schedule.exchange([], (self.comm.rank() == 0).then(|| (root, side.incoming(0))));
+                schedule.broadcast(side.incoming(0), 0);
+            }
+            (Role::Leaf(root), false) => schedule.broadcast(side.incoming(0), root),
+            (Role::Bystander, _) => {}
+        }
+        let (source, dest) =
+            if role == Role::Root { (side, Side::none()) } else { (Side::none(), side) };
+        self.play(schedule, source, dest, None)
+    }
+
+    /// `MPI_Gather` and `MPI_Gatherv` if `inward`, or else `MPI_Scatter` and `MPI_Scatterv`.
+    pub unsafe fn around_root(
+        self,
+        inward: bool,
+        own: Buffer,
+        all: Pieces,
+        root: i32,
+    ) -> Result<Handle> {
+        let (mut schedule, comm, role) = (self.schedule(), self.comm, self.role(root)?);
+        let local_root = role == Role::Root && !comm.is_inter();
+        // SAFETY: the caller's promise.
+        let (one, many) = unsafe {
+            let one = match role {
+                Role::Root if local_root && own.is_in_place() && inward => {
+                    all.piece(comm.rank())?
+                }
+                Role::Root if local_root && !own.is_in_place() => own.data()?,
+                Role::Leaf(_) => own.data()?,
+                _ => Data::EMPTY,
+            };
+            let many =
+                (role == Role::Root).then(|| Side::of(all, comm.peers().len(), Need::Nothing));
+            (Side::one(one), many.transpose()?.unwrap_or_else(Side::none))
+        };
+        let others = (0..comm.peers().len()).filter(|&rank| !local_root || rank != comm.rank());
+        match (role, inward) {
+            (Role::Root, true) => {
+                schedule.exchange([], others.map(|rank| (self.peer(rank), many.incoming(rank))))
+            }
+            (Role::Root, false) => {
+                schedule.exchange(others.map(|rank| (self.peer(rank), many.outgoing(rank))), [])
+            }
+            (Role::Leaf(root), true) => schedule.exchange([(root, one.outgoing(0))], []),
+            (Role::Leaf(root), false) => schedule.exchange([], [(root, one.incoming(0))]),
+            (Role::Bystander, _) => {}
+        }
+        if local_root && inward {
+            copy_own(&mut schedule, one.outgoing(0), many.incoming(comm.rank()))?;
+        } else if local_root && !own.is_in_place() {
+            copy_own(&mut schedule, many.outgoing(comm.rank()), one.incoming(0))?;
+        }
+        let (source, dest) = if inward { (one, many) } else { (many, one) };
+        self.play(schedule, source, dest, None)
+    }
+
+    /// `MPI_Allgather` and `MPI_Allgatherv`.
+    pub unsafe fn all_gather(self, own: Buffer, all: Pieces) -> Result<Handle> {
+        let (comm, size) = (self.comm, self.comm.peers().len());
+        // SAFETY: the caller's promise.
+        unsafe {
+            let in_place = own.is_in_place() && !comm.is_inter();
+            let source = Side::one(if in_place { all.piece(comm.rank())? } else { own.data()? });
+            let dest =
+                Side::of(all, size, if comm.is_inter() { Need::Nothing } else { Need::Row })?;
+            let bound =
+                |rank: usize| rank.checked_sub(1).map_or(0, |before| dest.bytes(before).end);
+            let (len, room) = (source.bytes(0).len(), dest.bytes(comm.rank()).len());
+            if let Some(group) = self.direct()? {
+                check_fits(len, room)?;
+                ensure!(
+                    len == room,
+                    ERR_COUNT,
+                    "this rank sends {len} bytes, where {room} are due"
+                );
+                source.load();
+                group.all_gather_between(dest.start(), source.start(), bound)?;
+                dest.store();
+                return Ok(REQUEST_NULL);
+            }
+            let mut schedule = self.schedule();
+            if comm.is_inter() {
+                let outgoing = (0..size).map(|rank| (self.peer(rank), source.outgoing(0)));
+                schedule.exchange(
+                    outgoing,
+                    (0..size).map(|rank| (self.peer(rank), dest.incoming(rank))),
+                );
+            } else {
+                copy_own(&mut schedule, source.outgoing(0), dest.incoming(comm.rank()))?;
+                schedule.all_gather(schedule::Buffer::Dest.span(0..bound(size)), bound);
+            }
+            self.play(schedule, source, dest, None)
+        }
+    }
+
+    /// `MPI_Alltoall` and its `v` and `w` forms.
+    pub unsafe fn all_to_all(self, outgoing: Pieces, incoming: Pieces) -> Result<Handle> {
+        let (comm, size) = (self.comm, self.comm.peers().len());
+        // SAFETY: the caller's promise.
+        unsafe {
+            let dest = Side::of(incoming, size, Need::Nothing)?;
+            let in_place = outgoing.is_in_place() && !comm.is_inter();
+            let source = if in_place {
+                Side::of(incoming, size, Need::Copy)
+            } else {
+                Side::of(outgoing, size, Need::Nothing)
+            }?;
+            if let Pieces::Even(_) = incoming {
+                let (len, room) = (source.bytes(0).len(), dest.bytes(0).len());
+                check_apart(outgoing.start(), incoming.start(), len.min(room))?;
+                if let Some(group) = self.direct()? {
+                    check_fits(len, room)?;
+                    let shape = Strided {
+                        block: len,
+                        count: 1,
+                        dest_stride: room as isize,
+                        source_stride: len as isize,
+                    };
+                    source.load();
+                    group.all_to_all(dest.start(), source.start(), &shape)?;
+                    dest.store();
+                    return Ok(REQUEST_NULL);
+                }
+            }
+            let mut schedule = self.schedule();
+            if comm.is_inter() {
+                let outgoing = (0..size).map(|rank| (self.peer(rank), source.outgoing(rank)));
+                schedule.exchange(
+                    outgoing,
+                    (0..size).map(|rank| (self.peer(rank), dest.incoming(rank))),
+                );
+            } else {
+                copy_own(&mut schedule, source.outgoing(comm.rank()), dest.incoming(comm.rank()))?;
+                schedule.all_to_all(
+                    |rank| Some(source.outgoing(rank)),
+                    |rank| Some(dest.incoming(rank)),
+                );
+            }
+            self.play(schedule, source, dest, None)
+        }
+    }
+
+    /// The neighbor collectives. With `same`, every neighbour gets the first outgoing piece.
+    pub unsafe fn with_neighbours(
+        self,
+        outgoing: Pieces,
+        same: bool,
+        incoming: Pieces,
+    ) -> Result<Handle> {
+        let [sources, destinations] = self.comm.neighbours()?;
+        // SAFETY: the caller's promise.
+        let (source, mut dest) = unsafe {
+            let pieces = if same { destinations.len().min(1) } else { destinations.len() };
+            (
+                Side::of(outgoing, pieces, Need::Nothing)?,
+                Side::of(incoming, sources.len(), Need::Nothing)?,
+            )
+        };
+        // Pieces from beyond a grid's edge keep what they held.
+        dest.partial = sources.contains(&PROC_NULL);
+        // On a grid, what is sent downward arrives from above. That matters if one rank is on both sides.
+        let flip = usize::from(self.comm.grid().is_ok());
+        let real = |&(rank, _): &(usize, Span)| rank != PROC_NULL as usize;
+        let sends = destinations
+            .iter()
+            .zip(0..)
+            .map(|(&to, i)| (to as usize, source.outgoing(if same { 0 } else { i })));
+        let receives =
+            (0..sources.len()).map(|i| (sources[i ^ flip] as usize, dest.incoming(i ^ flip)));
+        let mut schedule = self.schedule();
+        schedule.exchange(sends.filter(real), receives.filter(real));
+        self.play(schedule, source, dest, None)
+    }
+}
+
+/// The library's own exchanges, which make communicators.
+impl Object<Comm> {
+    /// Every local member's `value`, and every remote member's.
+    pub fn gather_values<T: Pod>(&self, value: T) -> Result<(Vec<T>, Vec<T>)> {
+        let (call, len) = (self.collective(Form::Blocking), size_of::<T>());
+        let (size, remote) = (self.size(), self.remote().map_or(0, |remote| remote.len()));
+        let mut all = vec![value; size + remote];
+        let mut schedule = call.schedule();
+        let [near, far] = [0..size * len, size * len..all.len() * len]
+            .map(|bytes| schedule::Buffer::Dest.span(bytes));
+        schedule.all_gather(near, |rank| rank * len);
+        if self.is_inter() {
+            if self.rank() == 0 {
+                schedule.exchange([(size, near)], [(size, far)]);
+            }
+            schedule.broadcast(far, 0);
+        }
+        let dest = Side::one(Data::dense(all.as_mut_ptr().cast(), all.len() * len));
+        call.play(schedule, Side::none(), dest, None)?;
+        let far = all.split_off(size);
+        Ok((all, far))
+    }
+
+    /// A broadcast that opens no group.
+    pub(crate) unsafe fn share_from(&self, buffer: Buffer, root: i32) -> Result {
+        let call = self.collective(Form::Blocking);
+        let role = call.role(root)?;
+        // SAFETY: the caller's promise.
+        call.broadcast_by_messages(unsafe { buffer.data()? }, role).map(drop)
+    }
+
+    /// Sends each rank its list, and returns those for this rank, joined.
+    pub(crate) fn exchange_lists<T: Pod>(&self, lists: &[Vec<T>]) -> Result<Vec<T>> {
+        let starts = |lens: &[i64]| {
+            lens.iter()
+                .scan(0, |end, len| Some(std::mem::replace(end, *end + len)))
+                .collect::<Vec<_>>()
+        };
+        let sent: Vec<_> = lists.iter().map(|list| size_of_val(&list[..]) as i64).collect();
+        let (mut due, outgoing) = (sent.clone(), lists.concat());
+        let counts = |start: *const i64| Pieces::Even(Buffer::new(start.cast(), 1, abi::INT64_T));
+        let bytes = |start: *const T, lens: &[i64], starts: &[i64]| {
+            Pieces::Varied(
+                start.cast(),
+                Numbers::Wide(lens.as_ptr()),
+                Numbers::Wide(starts.as_ptr()),
+                Types::Same(abi::BYTE),
+            )
+        };
+        // SAFETY: the buffers are those locals.
+        unsafe {
+            self.collective(Form::Blocking)
+                .all_to_all(counts(sent.as_ptr()), counts(due.as_mut_ptr()))?;
+            let mut incoming = vec![T::zeroed(); due.iter().sum::<i64>() as usize / size_of::<T>()];
+            let (from, to) = (starts(&sent), starts(&due));
+            let (source, dest) =
+                (bytes(outgoing.as_ptr(), &sent, &from), bytes(incoming.as_mut_ptr(), &due, &to));
+            self.collective(Form::Blocking).all_to_all(source, dest)?;
+            Ok(incoming)
+        }
+    }
+}

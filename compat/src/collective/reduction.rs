@@ -1,0 +1,161 @@
+//! The collectives that combine data. Operands are always combined in the order of their ranks.
+
+use super::side::{Side, check_apart};
+use super::{Call, Role};
+use crate::abi::{Handle, REQUEST_NULL};
+use crate::datatype::Numbers;
+use crate::op::Reducer;
+use crate::{Buffer, Data, Datatype, Object, Result, error};
+use farside_collectives::Prefix;
+use farside_collectives::schedule::Step;
+use farside_runtime::reduce::Combine;
+use std::ffi::c_void;
+
+impl Call<'_> {
+    /// Checks the source that goes with `dest`, which `MPI_IN_PLACE` may name.
+    #[inline(always)]
+    unsafe fn operand(&self, source: *const c_void, dest: Buffer) -> Result<Data> {
+        let source = dest.at(source);
+        // SAFETY: the caller's promise.
+        let data = unsafe {
+            if source.is_in_place() && !self.comm.is_inter() { dest } else { source }.data()?
+        };
+        check_apart(source.start.addr(), dest.start.addr(), data.len())?;
+        Ok(data)
+    }
+
+    /// `MPI_Reduce`.
+    pub unsafe fn reduce(
+        self,
+        source: *const c_void,
+        dest: Buffer,
+        op: Handle,
+        root: i32,
+    ) -> Result<Handle> {
+        let (mut schedule, role, inter) = (self.schedule(), self.role(root)?, self.comm.is_inter());
+        // SAFETY: the caller's promise.
+        let (from, to, reducer) = unsafe {
+            let (from, to) = match role {
+                Role::Root if inter => (Data::EMPTY, dest.data()?),
+                Role::Root => (self.operand(source, dest)?, dest.data()?),
+                Role::Leaf(_) => (dest.at(source).data()?, Data::EMPTY),
+                Role::Bystander => (Data::EMPTY, Data::EMPTY),
+            };
+            let reducer = (role != Role::Bystander).then(|| Reducer::new(op, dest.datatype));
+            (Side::one(from), Side::one(to), reducer.transpose()?)
+        };
+        match (role, inter) {
+            (Role::Root, true) => schedule.exchange([], [(self.peer(0), to.incoming(0))]),
+            (Role::Leaf(root), true) => {
+                let sum = schedule.scratch(from.bytes(0).len());
+                schedule.reduce(sum, from.outgoing(0), 0);
+                schedule.exchange((self.comm.rank() == 0).then_some((root, sum)), []);
+            }
+            (Role::Bystander, _) => {}
+            (_, false) => schedule.reduce(to.incoming(0), from.outgoing(0), root as usize),
+        }
+        self.play(schedule, from, to, reducer)
+    }
+
+    /// `MPI_Allreduce`.
+    #[inline]
+    pub unsafe fn all_reduce(
+        self,
+        source: *const c_void,
+        dest: Buffer,
+        op: Handle,
+    ) -> Result<Handle> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (to, from) = (dest.data()?, self.operand(source, dest)?);
+            let reducer = Reducer::new(op, dest.datatype)?;
+            if let Some(group) = self.direct()? {
+                let (mut operand, mut result) = (from.staged(true), to.staged(false));
+                group.all_reduce(
+                    result.start(),
+                    operand.start(),
+                    to.len() / reducer.width(),
+                    &reducer,
+                )?;
+                result.store();
+                return Ok(REQUEST_NULL);
+            }
+            let (mut schedule, from, to) = (self.schedule(), Side::one(from), Side::one(to));
+            let into = to.incoming(0);
+            if self.comm.is_inter() {
+                let from = schedule.reduce_across(from.outgoing(0), into.len);
+                if self.comm.rank() == 0 {
+                    schedule.push(Step::Copy { from, into });
+                }
+                schedule.broadcast(into, 0);
+            } else {
+                schedule.push(Step::Copy { from: from.outgoing(0), into });
+                schedule.all_reduce(into, reducer.width());
+            }
+            self.play(schedule, from, to, Some(reducer))
+        }
+    }
+
+    /// `MPI_Reduce_scatter`, or without `counts` its block form, in which `dest` has the count.
+    pub unsafe fn reduce_scatter(
+        self,
+        source: *const c_void,
+        dest: Buffer,
+        counts: Option<Numbers>,
+        op: Handle,
+    ) -> Result<Handle> {
+        let (rank, size) = (self.comm.rank(), self.comm.size());
+        // SAFETY: the caller's promise.
+        let (ends, from, to, reducer) = unsafe {
+            let counts =
+                counts.map_or(Ok(vec![dest.count; size]), |counts| counts.first(size as i64))?;
+            let mut ends = vec![0_usize];
+            for &count in &counts {
+                ends.push(error::count(count, "count")?.saturating_add(ends[ends.len() - 1]));
+            }
+            let from = self.operand(source, Buffer { count: ends[size] as i64, ..dest })?;
+            let width = Object::<Datatype>::get(dest.datatype)?.size();
+            ends.iter_mut().for_each(|end| *end *= width);
+            let to = Buffer { count: counts[rank], ..dest }.data()?;
+            (ends, Side::one(from), Side::one(to), Reducer::new(op, dest.datatype)?)
+        };
+        let (mut schedule, all, into) = (self.schedule(), from.outgoing(0), to.incoming(0));
+        if !self.comm.is_inter() {
+            schedule.reduce_scatter(into, |rank| all.part(ends[rank]..ends[rank + 1]));
+            return self.play(schedule, from, to, Some(reducer));
+        }
+        let sums = schedule.reduce_across(all, if rank == 0 { all.len } else { 0 });
+        if rank == 0 {
+            schedule
+                .exchange((1..size).map(|rank| (rank, sums.part(ends[rank]..ends[rank + 1]))), []);
+            schedule.push(Step::Copy { from: sums.part(0..into.len), into });
+        } else {
+            schedule.exchange([], [(0, into)]);
+        }
+        self.play(schedule, from, to, Some(reducer))
+    }
+
+    /// `MPI_Scan` and `MPI_Exscan`.
+    pub unsafe fn scan(
+        self,
+        source: *const c_void,
+        dest: Buffer,
+        op: Handle,
+        prefix: Prefix,
+    ) -> Result<Handle> {
+        self.comm.check_intra()?;
+        let gets_nothing = prefix == Prefix::Exclusive && self.comm.rank() == 0;
+        // SAFETY: the caller's promise.
+        let (from, to, reducer) = unsafe {
+            let to = if gets_nothing { Data::EMPTY } else { dest.data()? };
+            (
+                Side::one(self.operand(source, dest)?),
+                Side::one(to),
+                Reducer::new(op, dest.datatype)?,
+            )
+        };
+        let mut schedule = self.schedule();
+        schedule.scan(to.incoming(0).part(from.bytes(0)), from.outgoing(0), prefix);
+        self.play(schedule, from, to, Some(reducer))
+    }
+}

@@ -1,0 +1,161 @@
+//! Where requests live.
+
+use super::buffered::Parcel;
+use super::calls::Transfer;
+use super::matching::Key;
+use super::task::{Generalized, Poll, Task};
+use crate::abi::{self, FIRST_INDEX, Handle, REQUEST_NULL};
+use crate::{Comm, Data, Error, Ref, Result, Status, error};
+use std::ops::{Index, IndexMut};
+
+/// A request's index.
+pub(crate) type Id = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Vacant,
+    /// Persistent, and not started.
+    Inactive,
+    /// A receive that no message has matched.
+    Posted,
+    /// A send that waits for its receive.
+    Offered,
+    /// Past the point where it can be cancelled.
+    Active,
+    Done,
+}
+
+/// What few requests need.
+pub(super) enum Extra {
+    /// What to start, each time.
+    Persistent(Transfer),
+    Buffered(#[allow(dead_code, reason = "it is held for its memory")] Parcel),
+    /// The task is away while it runs.
+    Task {
+        task: Option<Box<dyn Task>>,
+        persistent: bool,
+    },
+    Generalized(Generalized),
+    /// The function is away while it runs.
+    Polled(Option<Poll>),
+}
+
+pub(super) struct Slot {
+    pub(super) state: State,
+    /// Nobody will wait for it, so it goes when it is done.
+    pub(super) detached: bool,
+    pub(super) status: Status,
+    pub(super) data: Data,
+    /// The bytes of the message that have been moved, and that will be.
+    pub(super) moved: usize,
+    pub(super) goal: usize,
+    /// For cancelling: its key, and a send's target.
+    pub(super) key: Key,
+    pub(super) pe: usize,
+    /// Whose handler gets its error.
+    pub(super) comm: Option<Ref<Comm>>,
+    pub(super) error: Option<Error>,
+    pub(super) extra: Option<Box<Extra>>,
+}
+
+#[derive(Default)]
+pub(super) struct Slots {
+    all: Vec<Slot>,
+    vacant: Vec<Id>,
+}
+
+impl Slots {
+    /// A slot with no data, communicator, error or extra, which is not detached.
+    #[inline(always)]
+    pub(super) fn take(&mut self, state: State) -> Id {
+        let id = self.vacant.pop().unwrap_or_else(|| self.grow());
+        self[id].state = state;
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Id {
+        assert!(FIRST_INDEX + self.all.len() < abi::INDICES, "too many requests are outstanding");
+        self.all.push(Slot {
+            state: State::Vacant,
+            detached: false,
+            status: Status::EMPTY,
+            data: Data::EMPTY,
+            moved: 0,
+            goal: 0,
+            key: Key::default(),
+            pe: 0,
+            comm: None,
+            error: None,
+            extra: None,
+        });
+        self.all.len() as Id - 1
+    }
+
+    #[inline(always)]
+    pub(super) fn release(&mut self, id: Id) {
+        let slot = &mut self[id];
+        (slot.state, slot.detached) = (State::Vacant, false);
+        (slot.data, slot.comm) = (Data::EMPTY, None);
+        if slot.extra.is_some() || slot.error.is_some() {
+            slot.clear();
+        }
+        self.vacant.push(id);
+    }
+
+    /// Marks it as done, with the status and the error that it has.
+    #[inline(always)]
+    pub(super) fn complete(&mut self, id: Id) {
+        self[id].state = State::Done;
+        if self[id].detached {
+            self.release_detached(id);
+        }
+    }
+
+    #[cold]
+    pub(super) fn release_detached(&mut self, id: Id) {
+        if let Some(error) = self[id].error.take() {
+            farside_runtime::fatal("a request that was freed", error);
+        }
+        self.release(id);
+    }
+
+    #[inline(always)]
+    pub(super) fn handle(id: Id) -> Handle {
+        abi::handle_at(REQUEST_NULL, FIRST_INDEX + id as usize)
+    }
+
+    /// The request that the program's `handle` names.
+    #[inline(always)]
+    pub(super) fn find(&self, handle: Handle) -> Result<Id> {
+        let id = handle.wrapping_sub(Self::handle(0)) as Id;
+        match self.all.get(id as usize) {
+            Some(slot) if slot.state != State::Vacant && !slot.detached => Ok(id),
+            _ if handle == REQUEST_NULL => Err(error!(ERR_REQUEST, "the request is null")),
+            _ => Err(error!(ERR_REQUEST, "request {handle:#x} does not exist or has been freed")),
+        }
+    }
+}
+
+impl Slot {
+    #[inline(never)]
+    fn clear(&mut self) {
+        (self.error, self.extra) = (None, None);
+    }
+}
+
+impl Index<Id> for Slots {
+    type Output = Slot;
+
+    #[inline(always)]
+    fn index(&self, id: Id) -> &Slot {
+        &self.all[id as usize]
+    }
+}
+
+impl IndexMut<Id> for Slots {
+    #[inline(always)]
+    fn index_mut(&mut self, id: Id) -> &mut Slot {
+        &mut self.all[id as usize]
+    }
+}
