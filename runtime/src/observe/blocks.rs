@@ -115,13 +115,13 @@ fn refusal(start: usize, len: usize, entries: [&AtomicUsize; 2]) -> Error {
     let near = |&end: &usize| end > FREED && start < end.next_multiple_of(LINE) + RED_ZONE;
     let fault = match ends.into_iter().filter(near).max() {
         Some(end) => match start.saturating_add(len) - end {
-            1 => "overrun their heap block by 1 byte".to_owned(),
-            excess => format!("overrun their heap block by {excess} bytes"),
+            1 => "overrun their heap block, 1 byte past the end".to_owned(),
+            excess => format!("overrun their heap block, {excess} bytes past the end"),
         },
         None if ends.contains(&FREED) => "lie in a heap block that has been freed".to_owned(),
         None => "lie in no block of the heap".to_owned(),
     };
-    error!(NotSymmetric, "the bytes at address {start:#x} (length {len}) {fault}")
+    error!(NotSymmetric, "{len} bytes at address {start:#x} {fault}")
 }
 
 /// While checks are on, notes whether this PE holds the lock at `word`, and returns whether it did.

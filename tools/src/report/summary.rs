@@ -68,7 +68,10 @@ impl Summary {
             let (mut span, mut finished) = (0, false);
             let lines = file.events(size, |event, _| {
                 let at = nanoseconds(event.ts + event.dur);
-                last = last.max(at);
+                // A wait that never ended has no length, and must not pass for computing.
+                if event.args.waiting_for.is_none() {
+                    last = last.max(at);
+                }
                 match event.name {
                     _ if event.ph == 'M' => {}
                     "farside_begin" => (since, finished) = (Some(at), false),
