@@ -126,8 +126,9 @@ impl<T: Kind> Object<T> {
         unsafe { Self::find(handle).map_or_else(|| Self::get_slowly(handle), Ok) }
     }
 
+    /// As [`get`](Self::get), but it makes no call and may miss a predefined object at first.
     #[inline(always)]
-    unsafe fn find<'a>(handle: Handle) -> Option<&'a Self> {
+    pub unsafe fn find<'a>(handle: Handle) -> Option<&'a Self> {
         let object = T::table().slot(abi::index_of(handle))?.load(Ordering::Acquire); // [object]
         // SAFETY: a slot is cleared before its object is dropped.
         unsafe { object.as_ref() }.filter(|object| object.handle == handle)

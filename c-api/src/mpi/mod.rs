@@ -2,6 +2,7 @@
 
 mod convert;
 mod queries;
+mod windows;
 
 use convert::*;
 use farside_collectives::Prefix;
@@ -22,6 +23,7 @@ use farside_runtime::observed_call;
 use queries::*;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::LazyLock;
+use windows::*;
 
 /// Every routine that can fail goes through here.
 #[inline(always)]

@@ -94,8 +94,10 @@ impl Reader {
     fn supported(&mut self, [names, parameters, after, expression]: [&str; 4]) {
         for name in names.split('|') {
             for member in self.families.get(after).cloned().unwrap_or_default() {
-                let member =
-                    member.replace("I%", &format!("I{}", name.to_lowercase())).replace('%', name);
+                let member = member.replace(
+                    '%',
+                    &if member.starts_with('%') { name.to_owned() } else { name.to_lowercase() },
+                );
                 let [name, more, after, around] = split(&member);
                 self.supported([
                     name,

@@ -1,0 +1,280 @@
+//! Put, get and the accumulates.
+//!
+//! Each has an inlined path for a predefined datatype on both sides and a target whose shortcut
+//! applies. All else, mistakes included, goes to [`Window::operate`].
+
+use crate::peer::{Issued, Peer, epoch};
+use crate::transfer::{Layout, Target, Transfer};
+use crate::update::{COMPARE_SWAP, Place, Update};
+use crate::window::Window;
+use farside_compat::errhandler::Culprit;
+use farside_compat::{Buffer, Data, Datatype, Handle, Object, Op, Result, abi, ensure, error, op};
+use farside_runtime::copy_plan::Run;
+use farside_runtime::observe::{self, Flow};
+use farside_runtime::shm;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What a call asks for, as the program put it.
+#[derive(Clone, Copy)]
+pub struct Call {
+    operand: Option<Buffer>,
+    result: Option<Buffer>,
+    target: Target,
+    op: Option<Handle>,
+}
+
+impl Call {
+    /// `MPI_Put`.
+    #[inline(always)]
+    pub fn put(origin: Buffer, target: Target) -> Self {
+        Self { operand: Some(origin), result: None, target, op: None }
+    }
+
+    /// `MPI_Get`.
+    #[inline(always)]
+    pub fn get(origin: Buffer, target: Target) -> Self {
+        Self { operand: None, result: Some(origin), target, op: None }
+    }
+
+    /// `MPI_Accumulate`, or with a `result`, `MPI_Get_accumulate`.
+    #[inline(always)]
+    pub fn accumulate(origin: Buffer, result: Option<Buffer>, target: Target, op: Handle) -> Self {
+        Self { operand: (op != abi::NO_OP).then_some(origin), result, target, op: Some(op) }
+    }
+
+    #[inline(always)]
+    fn flow(&self) -> Flow {
+        match (self.op, self.operand) {
+            (Some(_), _) => Flow::Atomic,
+            (None, Some(_)) => Flow::Put,
+            (None, None) => Flow::Get,
+        }
+    }
+}
+
+impl Window {
+    /// Carries out `call` if it is plain.
+    #[inline(always)]
+    unsafe fn try_directly(&self, call: &Call) -> Option<()> {
+        let Target { rank, displacement, count, datatype } = call.target;
+        let plain = |side: Option<Buffer>| {
+            side.is_none_or(|side| {
+                side.count == count
+                    && side.datatype == datatype
+                    && side.start.addr().wrapping_add(1) > 1
+            })
+        };
+        let peer = self.peers.get(rank as usize)?;
+        let open = self.epoch.load(Relaxed) | peer.epoch.load(Relaxed) != epoch::NONE;
+        if !(open
+            && plain(call.operand)
+            && plain(call.result)
+            && datatype >> 30 == 1
+            && count as u64 >> 48 == 0)
+        {
+            return None;
+        }
+        // SAFETY: predefined datatypes are never freed.
+        let known = unsafe { Object::<Datatype>::find(datatype) }?;
+        let (near, len) = (peer.near.as_ref()?, count as usize * abi::size_of_basic(datatype));
+        let offset = (displacement as usize).checked_mul(peer.unit)?;
+        let here = peer.shortcut.find(&near.control, offset, len)?;
+        let [operand, old] =
+            [call.operand, call.result].map(|side| side.map_or(null_mut(), |side| side.start));
+        // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
+        unsafe {
+            match call.op {
+                None if call.operand.is_some() => shm::copy(here, operand, len),
+                None => shm::copy(old, here, len),
+                Some(op) => {
+                    let update = Update::new(op, known.basic()?).filter(|_| op != COMPARE_SWAP)?;
+                    let place = Place { here, there: peer.base + offset, stripes: near.stripes };
+                    match count {
+                        1 => update.apply_one(place, operand, old),
+                        _ => update.apply(
+                            place,
+                            Run { offset: 0, block: len, count: 1, stride: 0 },
+                            operand,
+                            old,
+                        ),
+                    }
+                }
+            }
+        }
+        observe::transfer(call.flow(), peer.pe, len);
+        Some(())
+    }
+
+    /// Issues an operation that the epoch's next synchronization completes.
+    #[inline(always)]
+    pub unsafe fn start_operation(&self, call: Call) -> Result {
+        // SAFETY: the caller's promise.
+        unsafe { self.try_directly(&call).map_or_else(|| self.operate(call, false).map(drop), Ok) }
+    }
+
+    /// `MPI_Compare_and_swap`, whose target has one element.
+    #[inline(always)]
+    pub unsafe fn compare_and_swap(
+        &self,
+        new: *const u8,
+        expected: *const u8,
+        result: *mut u8,
+        target: Target,
+    ) -> Result {
+        // SAFETY: the caller's promise.
+        let datatype = unsafe { Object::<Datatype>::get(target.datatype)? };
+        let basic = datatype.basic().filter(|_| datatype.is_predefined());
+        let Some(update) = basic.and_then(|basic| Update::new(COMPARE_SWAP, basic)) else {
+            return Err(error!(
+                ERR_TYPE,
+                "{} is not an integer, logical or byte type",
+                datatype.label()
+            ));
+        };
+        let Some(peer) = self.accessible(target.rank)? else { return Ok(()) };
+        ensure!(
+            !(new.is_null() || expected.is_null() || result.is_null()),
+            ERR_BUFFER,
+            "a buffer is null"
+        );
+        let (width, mut both) = (update.width, [0_u8; 16]);
+        let both = both.as_mut_ptr();
+        observe::transfer(Flow::Atomic, peer.pe, width);
+        // SAFETY: the caller's promise, and no such type has more than 8 bytes.
+        unsafe {
+            shm::copy(both, new, width);
+            shm::copy(both.add(width), expected, width);
+            if let Some(near) = &peer.near
+                && let Some(offset) = (target.displacement as usize).checked_mul(peer.unit)
+                && let Some(here) = peer.shortcut.find(&near.control, offset, width)
+            {
+                update.apply_one(
+                    Place { here, there: peer.base + offset, stripes: near.stripes },
+                    both,
+                    result,
+                );
+                return Ok(());
+            }
+            let (operand, result) =
+                (Some(Data::dense(both, 2 * width)), Some(Data::dense(result, width)));
+            let layout = Layout::new(datatype, 1)?;
+            let transfer = Transfer { update: Some(update), operand, result, layout, len: width };
+            self.issue(peer, target.displacement, &transfer, false).map(drop)
+        }
+    }
+
+    /// The target of an operation, which is in an open epoch, or `None` for `MPI_PROC_NULL`.
+    #[inline(always)]
+    fn accessible(&self, rank: i32) -> Result<Option<&Peer>> {
+        let Some(peer) = self.peer(rank)? else { return Ok(None) };
+        let open = self.epoch.load(Relaxed) | peer.epoch.load(Relaxed) != epoch::NONE;
+        ensure!(open, ERR_RMA_SYNC, "no fence, start or lock has opened an epoch on rank {rank}");
+        Ok(Some(peer))
+    }
+
+    /// Checks and issues any operation.
+    #[inline(never)]
+    unsafe fn operate(&self, call: Call, promptly: bool) -> Result<Issued> {
+        // SAFETY: the caller's promise.
+        let transfer = unsafe { check(&call)? };
+        let Some(peer) = self.accessible(call.target.rank)? else { return Ok(Issued::Done) };
+        observe::transfer(call.flow(), peer.pe, transfer.len);
+        if transfer.len == 0 || transfer.operand.is_none() && transfer.result.is_none() {
+            return Ok(Issued::Done);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.issue(peer, call.target.displacement, &transfer, promptly) }
+    }
+}
+
+/// Issues an operation, and returns a request that completes once its buffers are free.
+pub unsafe fn request(window: &Object<Window>, call: Call) -> Result<Handle> {
+    window.locked_peer(call.target.rank)?;
+    // SAFETY: the caller's promise.
+    let issued = unsafe {
+        window
+            .try_directly(&call)
+            .map_or_else(|| window.operate(call, call.result.is_some()), |()| Ok(Issued::Done))?
+    };
+    let (Issued::Sent(number), Some(_)) = (issued, call.result) else {
+        return Ok(abi::REQUEST_SENT);
+    };
+    let (window, rank) = (window.share(), call.target.rank as usize);
+    farside_compat::message::task::polled(Box::new(move || {
+        let done = window.with_link(&window.peers[rank], |link| link.outbox.has_done(number));
+        done.map(|done| done.then_some(()))
+            .map_err(|error| error.blame(Some(Culprit::of(&window))))
+            .transpose()
+    }))
+}
+
+/// Checks the buffers, and that they go together.
+unsafe fn check(call: &Call) -> Result<Transfer> {
+    // SAFETY: the caller's promise.
+    let datatype = unsafe { Object::<Datatype>::get(call.target.datatype)? };
+    let layout = Layout::new(datatype, call.target.count)?;
+    // SAFETY: the caller's promise.
+    let [operand, result] =
+        [call.operand, call.result].map(|side| side.map(|side| unsafe { side.data() }));
+    let (operand, result) = (operand.transpose()?, result.transpose()?);
+    // SAFETY: the caller's promise.
+    let update =
+        call.op.map(|op| unsafe { check_update(call, op, datatype) }).transpose()?.flatten();
+    let (room, sent) = (layout.len(), operand.as_ref().map(Data::len));
+    let len = if call.target.rank == abi::PROC_NULL { 0 } else { sent.unwrap_or(room) };
+    ensure!(
+        len <= room,
+        ERR_TRUNCATE,
+        "the origin has {len} bytes, and the target's buffer {room}"
+    );
+    if let Some(result) = result.as_ref().filter(|_| call.target.rank != abi::PROC_NULL) {
+        let fits = result.len();
+        ensure!(
+            len == room,
+            ERR_COUNT,
+            "the origin has {len} bytes, and the target's buffer {room}"
+        );
+        ensure!(
+            len <= fits,
+            ERR_TRUNCATE,
+            "the target has {len} bytes, and the buffer for them {fits}"
+        );
+    }
+    Ok(Transfer { update, operand, result, layout, len })
+}
+
+/// `None` if the target has no elements.
+unsafe fn check_update(
+    call: &Call,
+    op: Handle,
+    target: &Object<Datatype>,
+) -> Result<Option<Update>> {
+    // SAFETY: the caller's promise.
+    let predefined = unsafe { Object::<Op>::get(op)? }.is_predefined();
+    ensure!(
+        predefined,
+        ERR_OP,
+        "operation {op:#x} is the program's, and windows take only predefined ones"
+    );
+    if target.size() == 0 || call.target.count == 0 {
+        return Ok(None);
+    }
+    let Some(basic) = target.basic() else {
+        return Err(error!(ERR_TYPE, "{} is not made of one predefined datatype", target.label()));
+    };
+    for side in [call.operand, call.result].into_iter().flatten().filter(|side| side.count != 0) {
+        // SAFETY: the caller's promise.
+        let own = unsafe { Object::<Datatype>::get(side.datatype)? };
+        let alike =
+            own.basic().is_some_and(|own| (own.element, own.size) == (basic.element, basic.size));
+        ensure!(
+            alike || own.size() == 0,
+            ERR_TYPE,
+            "{} and {} have different elements",
+            own.label(),
+            target.label()
+        );
+    }
+    Update::new(op, basic).map(Some).ok_or_else(|| op::undefined(op, target))
+}
