@@ -40,9 +40,9 @@ impl Stripes {
     /// Those of `pe`, if it is on this node and has published them.
     pub fn of(job: &'static Job, pe: usize) -> Option<&'static Self> {
         let offset = job.segments().control(pe)?.anchor(Anchor::Windows).load(Ordering::Acquire); // [stripes]
+        let stripes = job.segments().address(pe, offset).filter(|_| offset != 0)?;
         // SAFETY: they are all atomics, and are never freed.
-        (offset != 0)
-            .then(|| unsafe { job.segments().address(pe, offset)?.cast::<Self>().as_ref() })?
+        unsafe { stripes.cast::<Self>().as_ref() }
     }
 
     #[inline(always)]
