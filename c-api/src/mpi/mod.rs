@@ -3,6 +3,8 @@
 mod convert;
 mod queries;
 mod windows;
+#[macro_use]
+mod tool;
 
 use convert::*;
 use farside_collectives::Prefix;
@@ -58,9 +60,6 @@ unsafe extern "C" fn farside_unsupported(routine: *const c_char, comm: Handle) -
     // SAFETY: the stub passes its name, and the program's communicator.
     let (routine, comm) =
         unsafe { (CStr::from_ptr(routine).to_string_lossy(), Culprit::find::<Comm>(comm)) };
-    if routine.starts_with("MPI_T_") {
-        return abi::T_ERR_NOT_SUPPORTED;
-    }
     let on_file = routine.starts_with("MPI_File_") || routine.starts_with("MPI_Register_datarep");
     let culprit = if on_file { Some(FILE_HANDLER.culprit(NO_FILE)) } else { comm };
     errhandler::raise(

@@ -79,10 +79,12 @@ fn stub(Routine { name, signature, body, .. }: &Routine) -> String {
 
 /// Rust source for all entry points.
 pub fn entry_points() -> String {
-    routines()
-        .iter()
-        .filter_map(|routine| Some(entry_point(&routine.name, routine.body.as_ref()?)))
-        .collect()
+    let routines = routines();
+    let supported = || routines.iter().filter_map(|it| Some((&*it.name, it.body.as_ref()?)));
+    let counted: Vec<_> =
+        supported().filter(|(_, body)| body.returns.is_none()).map(|it| it.0).collect();
+    let list = format!("pub(super) const ROUTINES: &str = \"{}\";\n", counted.join(" "));
+    list + &supported().map(|(name, body)| entry_point(name, body)).collect::<String>()
 }
 
 fn entry_point(name: &str, Body { arguments, returns, expression, wide }: &Body) -> String {
