@@ -17,6 +17,8 @@ use crate::fabric::{
 };
 
 const MESSAGE_ID: u32 = 0;
+/// Up to this length, UCX is faster if it copies a message than if it sends it from where it lies.
+const SHORT_MESSAGE: usize = 2048;
 
 /// What callbacks leave for `progress`.
 #[derive(Default)]
@@ -258,6 +260,8 @@ impl UcxWorker {
                     params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
                     params.datatype = UCP_DATATYPE_IOV.into();
                     (buffer, count) = (operation.parts.as_mut_ptr().cast(), 2);
+                } else if count <= SHORT_MESSAGE {
+                    params.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
                 }
                 // SAFETY: the record keeps the copy and the list, and `send_with`'s caller keeps the body.
                 unsafe {
