@@ -61,6 +61,12 @@ impl Group {
         self.island.close()
     }
 
+    /// Makes long collectives suit buffers that peers cannot map. All members call it, or none. From
+    /// then on buffers are dense, and a source and a destination overlap only to work in place.
+    pub fn expect_private_buffers(&mut self) {
+        self.island.expect_private_buffers();
+    }
+
     /// Whether [`close`](Self::close) would return at once.
     pub fn can_close(&self) -> bool {
         self.island.can_close()

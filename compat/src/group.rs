@@ -12,6 +12,7 @@ pub struct Group(pub Members);
 
 impl Kind for Group {
     kind!(Group, GROUP_NULL, ERR_GROUP, "group");
+    const LEAKED: Option<&str> = Some("groups");
 
     fn predefine() {
         Object::predefine(abi::GROUP_EMPTY, Self(Members::all(0)));

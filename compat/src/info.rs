@@ -12,6 +12,7 @@ pub struct Info(Mutex<Vec<(Vec<u8>, Vec<u8>)>>);
 
 impl Kind for Info {
     kind!(Info, INFO_NULL, ERR_INFO, "info object");
+    const LEAKED: Option<&str> = Some("info objects");
 
     fn predefine() {
         Object::predefine(abi::INFO_ENV, Self::environment());

@@ -6,6 +6,7 @@
 
 use crate::abi::{self, FIRST_INDEX, Handle, INDICES};
 use crate::{Error, Result};
+use farside_runtime::observe;
 use std::ops::Deref;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering, fence};
@@ -19,6 +20,9 @@ pub trait Kind: Send + Sync + Sized + 'static {
     const CLASS: i32;
     /// What messages call it.
     const NOUN: &str;
+
+    /// What a list of leaks calls them, if it has them.
+    const LEAKED: Option<&str> = None;
 
     /// Its one table.
     fn table() -> &'static Table<Self>;
@@ -195,7 +199,10 @@ impl<T: Kind> Object<T> {
         if !object.is_predefined() {
             match object.names.load(Ordering::Relaxed) {
                 0 => return Err(invalid::<T>(*handle)),
-                1 => last(object)?,
+                1 => {
+                    last(object)?;
+                    T::LEAKED.inspect(|kind| observe::destroyed(kind, *handle as usize));
+                }
                 _ => {}
             }
             object.names.fetch_sub(1, Ordering::Relaxed);
@@ -247,7 +254,9 @@ impl<T: Kind> Ref<T> {
 
     /// Hands the reference to the program, which frees it with [`Object::free`].
     pub fn into_handle(self) -> Handle {
-        self.names.fetch_add(1, Ordering::Relaxed);
+        if !self.is_predefined() && self.names.fetch_add(1, Ordering::Relaxed) == 0 {
+            T::LEAKED.inspect(|kind| observe::created(kind, self.handle as usize));
+        }
         self.leak().handle
     }
 

@@ -24,6 +24,7 @@ pub struct Op {
 
 impl Kind for Op {
     kind!(Op, OP_NULL, ERR_OP, "operation");
+    const LEAKED: Option<&str> = Some("operations");
 
     fn predefine() {
         for &(_, handle, for_windows) in abi::OPERATIONS {
@@ -62,6 +63,23 @@ impl<T: Pod + PartialEq + From<bool>, const OP: Handle> Operation<T> for Logical
             abi::LOR => left | right,
             _ => left ^ right,
         })
+    }
+}
+
+/// An operation on `MPI_INTEGER16`.
+struct Widest<const OP: Handle>;
+
+impl<const OP: Handle> Operation<i128> for Widest<OP> {
+    fn apply(left: i128, right: i128) -> i128 {
+        match OP {
+            abi::SUM => left.wrapping_add(right),
+            abi::PROD => left.wrapping_mul(right),
+            abi::MAX => left.max(right),
+            abi::MIN => left.min(right),
+            abi::BAND => left & right,
+            abi::BOR => left | right,
+            _ => left ^ right,
+        }
     }
 }
 
@@ -107,7 +125,11 @@ pub fn kernel(op: Handle, basic: &Basic) -> Option<Kernel> {
             }
         };
     }
+    macro_rules! widest {
+        ($($op:ident),+) => { match op { $($op => on!(Widest<$op>: i128),)+ _ => None } };
+    }
     let native = match (op, basic.element) {
+        (_, Signed) if basic.size == 16 => widest!(SUM, PROD, MAX, MIN, BAND, BOR, BXOR),
         (SUM, Signed | Unsigned) => on_bits!(Sum),
         (PROD, Signed | Unsigned) => on_bits!(Product),
         (MAX, Unsigned) => on_bits!(Max),

@@ -2,6 +2,7 @@
 
 use super::convert::*;
 use farside_compat::abi::{self, Handle};
+use farside_compat::attribute::Attributed;
 use farside_compat::comm::{Edges, Graph};
 use farside_compat::datatype::Width;
 use farside_compat::message::Attached;
@@ -52,6 +53,16 @@ pub(super) unsafe fn info_string(
     }
     *room = found.len() as i32 + 1;
     Ok(true)
+}
+
+/// The name of an object. A null handle has its own.
+pub(super) unsafe fn name_of<T: Attributed>(handle: Handle, null: &str) -> Result<Vec<u8>> {
+    // SAFETY: the caller's promise.
+    Ok(if handle == T::NULL {
+        null.into()
+    } else {
+        unsafe { Object::<T>::get(handle)? }.attributes().name()
+    })
 }
 
 pub(super) fn start_and_length(bounds: Range<isize>) -> (isize, isize) {

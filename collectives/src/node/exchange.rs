@@ -6,6 +6,7 @@
 //! touched before that member has entered the call.
 
 use super::board::{Board, PAYLOAD};
+use super::conveyor::Conveyor;
 use super::steps::{Stamps, Steps};
 use crate::Members;
 use crate::call::{Call, Kind};
@@ -19,8 +20,9 @@ use std::ops::Range;
 /// The unsafe methods' callers promise that each buffer is valid for what the collective does with
 /// it, and that no other thread uses it meanwhile.
 pub(crate) struct Island {
-    board: Board,
-    steps: Steps,
+    pub(super) board: Board,
+    pub(super) steps: Steps,
+    pub(super) conveyor: Conveyor,
     staging: Option<PoolBlock>,
 }
 
@@ -39,12 +41,21 @@ impl Island {
 
     /// Collective over `pes`. This PE has rank `own`.
     pub(crate) fn open(job: &'static Job, id: u64, pes: Members, own: usize) -> Result<Self> {
-        Ok(Self { board: Board::open(job, id, pes, own)?, steps: Steps::default(), staging: None })
+        Ok(Self {
+            board: Board::open(job, id, pes, own)?,
+            steps: Steps::default(),
+            conveyor: Conveyor::default(),
+            staging: None,
+        })
     }
 
     /// Collective.
     pub(crate) fn close(self) -> Result {
         self.board.close()
+    }
+
+    pub(crate) fn expect_private_buffers(&mut self) {
+        self.conveyor.wanted = true;
     }
 
     pub(crate) fn can_close(&self) -> bool {
@@ -75,13 +86,19 @@ impl Island {
         let slot = self.board.slot(self.own(), self.steps.bank(&self.board));
         // SAFETY: the payload has room, and `begin` made it ours.
         unsafe { shm::copy(slot.payload(), source, len) };
-        slot.set_call(call);
-        self.steps.post(&self.board);
+        self.stamp(call);
         Ok(())
     }
 
+    /// Publishes this member's slot.
     #[inline]
-    fn check(&self, member: usize, call: Call) -> Result {
+    pub(super) fn stamp(&self, call: Call) {
+        self.board.slot(self.own(), self.steps.bank(&self.board)).set_call(call);
+        self.steps.post(&self.board);
+    }
+
+    #[inline]
+    pub(super) fn check(&self, member: usize, call: Call) -> Result {
         let theirs = self.board.slot(member, self.steps.bank(&self.board)).call();
         call.expect_of(|| self.board.pes.pe(member), theirs)
     }
@@ -252,6 +269,12 @@ impl Island {
                 }
                 return Ok(());
             }
+            if self.conveys() {
+                if is_root && copies {
+                    std::ptr::copy(source, dest, len);
+                }
+                return self.convey_broadcast(call, dest, root);
+            }
             let spoilt = copies && overlap(dest, len, source, len);
             let source = if is_root { self.expose(source, len, spoilt)? } else { 0 };
             // The root names a destination only to say that it is busy with its own copy.
@@ -295,6 +318,9 @@ impl Island {
         let longest = (0..self.len()).map(|member| place(member).len()).max().unwrap_or(0);
         // SAFETY: each source has the length of its place, and the places lie in `dest`.
         unsafe {
+            if longest > PAYLOAD && self.conveys() {
+                return self.convey_gather(call, (dest, source), longest, place);
+            }
             self.exchange(
                 call,
                 (dest, call.len),
@@ -323,6 +349,11 @@ impl Island {
         let [dest_step, source_step] =
             [shape.dest_stride, shape.source_stride].map(|stride| stride as usize * shape.count);
         let call = Call::new(Kind::AllToAll, shape.dest_stride as usize, len);
+        if len > PAYLOAD && self.conveys() {
+            assert!(dest_step == shape.block * shape.count && source_step == dest_step);
+            // SAFETY: all members agree on the shape, which is dense.
+            return unsafe { self.convey_all_to_all(call, (dest, source), dest_step) };
+        }
         let source = (source, len, overlap(dest, dest_len, source, len));
         // SAFETY: all members agree on the shape, and each piece lies inside its buffer.
         unsafe {

@@ -1,6 +1,7 @@
 //! Collectives among PEs that share memory.
 
 mod board;
+mod conveyor;
 mod exchange;
 mod reduce;
 mod steps;

@@ -34,6 +34,9 @@ impl Island {
         // SAFETY: all members agree on the length, so every buffer and payload holds that much.
         unsafe {
             if call.len > PAYLOAD && self.len() > 1 {
+                if self.conveys() && prefix.is_none() && operation.width() <= self.share() {
+                    return self.convey_reduction(call, (dest, source), operation);
+                }
                 return self.reduce_in_slices(call, (dest, source), operation, prefix);
             }
             let mut so_far = source;

@@ -95,7 +95,10 @@ impl Call<'_> {
 
     #[cold]
     fn open(&self) -> Result<Group> {
-        Ok(Group::open(world::job()?, self.comm.context(), self.comm.members().clone())?)
+        let mut group =
+            Group::open(world::job()?, self.comm.context(), self.comm.members().clone())?;
+        group.expect_private_buffers();
+        Ok(group)
     }
 
     #[inline]

@@ -15,6 +15,12 @@ fn copy_own(schedule: &mut Schedule, from: Span, into: Span) -> Result {
     Ok(())
 }
 
+fn check_equal(len: usize, room: usize) -> Result {
+    check_fits(len, room)?;
+    ensure!(len == room, ERR_COUNT, "this rank sends {len} bytes, where {room} are due");
+    Ok(())
+}
+
 impl Call<'_> {
     /// `MPI_Bcast`.
     #[inline]
@@ -108,12 +114,7 @@ impl Call<'_> {
                 |rank: usize| rank.checked_sub(1).map_or(0, |before| dest.bytes(before).end);
             let (len, room) = (source.bytes(0).len(), dest.bytes(comm.rank()).len());
             if let Some(group) = self.direct()? {
-                check_fits(len, room)?;
-                ensure!(
-                    len == room,
-                    ERR_COUNT,
-                    "this rank sends {len} bytes, where {room} are due"
-                );
+                check_equal(len, room)?;
                 source.load();
                 group.all_gather_between(dest.start(), source.start(), bound)?;
                 dest.store();
@@ -150,7 +151,7 @@ impl Call<'_> {
                 let (len, room) = (source.bytes(0).len(), dest.bytes(0).len());
                 check_apart(outgoing.start(), incoming.start(), len.min(room))?;
                 if let Some(group) = self.direct()? {
-                    check_fits(len, room)?;
+                    check_equal(len, room)?;
                     let shape = Strided {
                         block: len,
                         count: 1,
@@ -237,12 +238,17 @@ impl Object<Comm> {
         Ok((all, far))
     }
 
-    /// A broadcast that opens no group.
-    pub(crate) unsafe fn share_from(&self, buffer: Buffer, root: i32) -> Result {
-        let call = self.collective(Form::Blocking);
-        let role = call.role(root)?;
-        // SAFETY: the caller's promise.
-        call.broadcast_by_messages(unsafe { buffer.data()? }, role).map(drop)
+    /// Gives every rank the root's list.
+    pub(crate) fn share_list<T: Pod>(&self, list: &mut Vec<T>, root: i32) -> Result {
+        let share = |bytes: &mut [u8]| {
+            let call = self.collective(Form::Blocking);
+            let role = call.role(root)?;
+            call.broadcast_by_messages(Data::dense(bytes.as_mut_ptr(), bytes.len()), role)
+        };
+        let mut len = list.len();
+        share(bytemuck::bytes_of_mut(&mut len))?;
+        list.resize(len, T::zeroed());
+        share(bytemuck::cast_slice_mut(list)).map(drop)
     }
 
     /// Sends each rank its list, and returns those for this rank, joined.

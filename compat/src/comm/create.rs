@@ -2,9 +2,11 @@
 
 use super::{Comm, Topology};
 use crate::abi::{self, COMM_NULL, Handle, UNDEFINED};
+use crate::errhandler::Errhandler;
 use crate::message::{Mode, Transfer};
 use crate::{Buffer, Group, Info, Object, Ref, Result, ensure, error, world};
 use farside_collectives::{Members, derive_id};
+use std::hash::Hash;
 use std::sync::Arc;
 
 /// The members whose choice has `color`, ordered by their keys.
@@ -13,6 +15,66 @@ fn colored(members: &Members, choices: &[[i32; 2]], color: i32) -> Members {
         members.iter().zip(choices).filter(|(_, choice)| choice[0] == color).collect();
     chosen.sort_by_key(|(_, choice)| choice[1]);
     Members::listed(&chosen.iter().map(|&(pe, _)| pe).collect::<Vec<_>>())
+}
+
+fn pes(members: &Members) -> Vec<usize> {
+    members.iter().collect()
+}
+
+impl Comm {
+    /// A communicator that has no parent. Its members tell it from others by `purpose`.
+    fn orphan(
+        purpose: impl Hash,
+        local: &Members,
+        remote: Option<Members>,
+        info: Option<&Info>,
+        handler: &Object<Errhandler>,
+    ) -> Result<Ref<Self>> {
+        let own = world::job()?.rank();
+        ensure!(local.rank_of(own).is_some(), ERR_GROUP, "this process is not in the group");
+        let id = Object::<Self>::named(abi::COMM_WORLD).next_id(purpose);
+        let comm = Self::new(id, own, local.clone(), remote);
+        comm.handler.set::<Self>(handler)?;
+        comm.set_hints(info)?;
+        Ok(Ref::new(comm))
+    }
+
+    /// `MPI_Comm_create_from_group`.
+    pub fn from_group(
+        group: &Group,
+        tag: &[u8],
+        info: Option<&Info>,
+        handler: &Object<Errhandler>,
+    ) -> Result<Handle> {
+        if group.0.is_empty() {
+            return Ok(COMM_NULL);
+        }
+        Ok(Self::orphan((tag, pes(&group.0)), &group.0, None, info, handler)?.into_handle())
+    }
+
+    /// `MPI_Intercomm_create_from_groups`. Only the leader looks at the remote group.
+    pub unsafe fn from_groups(
+        (local, leader): (&Group, i32),
+        (remote, other): (Handle, i32),
+        tag: &[u8],
+        info: Option<&Info>,
+        handler: &Object<Errhandler>,
+    ) -> Result<Handle> {
+        if local.0.is_empty() || remote == abi::GROUP_EMPTY {
+            return Ok(COMM_NULL);
+        }
+        let (near, mut far) = (pes(&local.0), Vec::new());
+        let side = Self::orphan((tag, &near), &local.0, None, None, handler)?;
+        if side.rank == leader as usize {
+            // SAFETY: the caller's promise.
+            far = pes(unsafe { &Object::<Group>::get(remote)?.0 });
+            ensure!((other as usize) < far.len(), ERR_RANK, "the remote group has no rank {other}");
+        }
+        side.share_list(&mut far, leader)?;
+        let purpose = (tag, (&near).min(&far), (&near).max(&far));
+        Ok(Self::orphan(purpose, &local.0, Some(Members::listed(&far)), info, handler)?
+            .into_handle())
+    }
 }
 
 impl Object<Comm> {
@@ -83,7 +145,7 @@ impl Object<Comm> {
         if group.rank()? == UNDEFINED {
             return Ok(COMM_NULL);
         }
-        let id = self.next_id((tag, group.0.iter().collect::<Vec<_>>()));
+        let id = self.next_id((tag, pes(&group.0)));
         Ok(Ref::new(self.child(id, group.0.clone(), None)).into_handle())
     }
 
@@ -152,10 +214,8 @@ impl Object<Comm> {
                 theirs.resize(len[0] as usize, 0);
                 swap(words(&own), into(&mut theirs))?;
             }
-            self.share_from(into(&mut len), leader)?;
-            theirs.resize(len[0] as usize, 0);
-            self.share_from(into(&mut theirs), leader)?;
         }
+        self.share_list(&mut theirs, leader)?;
         let remote =
             Members::listed(&theirs[1..].iter().map(|&pe| pe as usize).collect::<Vec<_>>());
         let known = crate::group::ranks_by_pe(&self.local);

@@ -134,12 +134,12 @@ pub fn balance(ranks: i32, lengths: &mut [i32]) -> Result {
     Ok(())
 }
 
-/// Extends `chosen` by `count` falling factors of `rest`, and keeps the list with the least spread.
+/// Extends `chosen` by `count` falling factors of `rest`, and keeps the last list with the least spread.
 fn search(divisors: &[i32], rest: i32, count: usize, chosen: &mut Vec<i32>, best: &mut Vec<i32>) {
     let spread =
         |list: &[i32]| list.first().zip(list.last()).map_or(i32::MAX, |(most, least)| most - least);
     if count == 0 {
-        if spread(chosen) < spread(best) {
+        if spread(chosen) <= spread(best) {
             best.clone_from(chosen);
         }
         return;
@@ -150,7 +150,7 @@ fn search(divisors: &[i32], rest: i32, count: usize, chosen: &mut Vec<i32>, best
     for &factor in
         divisors.iter().filter(|&&factor| factor <= most && rest % factor == 0 && enough(factor))
     {
-        if chosen.first().unwrap_or(&factor) - least_at_most as i32 >= spread(best) {
+        if chosen.first().unwrap_or(&factor) - least_at_most as i32 > spread(best) {
             return;
         }
         chosen.push(factor);

@@ -48,6 +48,7 @@ pub struct Comm {
 
 impl Kind for Comm {
     kind!(Comm, COMM_NULL, ERR_COMM, "communicator");
+    const LEAKED: Option<&str> = Some("communicators");
 
     fn excuse() -> Result {
         world::check_running()

@@ -41,7 +41,12 @@ impl Buffer {
     #[inline(always)]
     pub unsafe fn data(self) -> Result<Data> {
         // SAFETY: the caller's promise.
-        let datatype = unsafe { Object::<Datatype>::get(self.datatype)? };
+        let datatype = match unsafe { Object::<Datatype>::get(self.datatype) } {
+            Err(_) if (self.count, self.datatype) == (0, abi::DATATYPE_NULL) => {
+                return Ok(Data::EMPTY);
+            }
+            found => found?,
+        };
         // The address is neither null nor `MPI_IN_PLACE`, and no size can overflow.
         let plain = self.start.addr().wrapping_add(1) > 1 && self.count as u64 >> 48 == 0;
         if plain && self.datatype >> 30 == 1 {
@@ -165,6 +170,20 @@ impl Data {
                     shm::copy(packed, self.start.wrapping_add(bytes.start), bytes.end - bytes.start)
                 }
                 Some(plan) => plan.pack(self.start, bytes, packed),
+            }
+        }
+    }
+
+    /// [`read`](Self::read) into memory that another core has just read.
+    #[inline(always)]
+    pub(crate) unsafe fn export(&self, bytes: Range<usize>, packed: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.as_dense() {
+                Some(start) => {
+                    shm::overwrite(packed, start.wrapping_add(bytes.start), bytes.end - bytes.start)
+                }
+                None => self.read(bytes, packed),
             }
         }
     }

@@ -54,6 +54,7 @@ pub struct Datatype {
 
 impl Kind for Datatype {
     kind!(Datatype, DATATYPE_NULL, ERR_TYPE, "datatype");
+    const LEAKED: Option<&str> = Some("datatypes");
 
     fn predefine() {
         let mut made = Vec::<&Object<Self>>::new();
@@ -203,7 +204,9 @@ impl Datatype {
     pub fn matching(class: i32, size: i32) -> Result<Handle> {
         let choices: &[Handle] = match class {
             abi::TYPECLASS_REAL => &[abi::REAL4, abi::REAL8, abi::REAL16],
-            abi::TYPECLASS_INTEGER => &[abi::INTEGER1, abi::INTEGER2, abi::INTEGER4, abi::INTEGER8],
+            abi::TYPECLASS_INTEGER => {
+                &[abi::INTEGER1, abi::INTEGER2, abi::INTEGER4, abi::INTEGER8, abi::INTEGER16]
+            }
             abi::TYPECLASS_COMPLEX => &[abi::COMPLEX8, abi::COMPLEX16, abi::COMPLEX32],
             _ => &[],
         };

@@ -1,7 +1,7 @@
 //! Sends, receives and probes.
 
 use super::protocol::Message;
-use super::slots::{Extra, Id, Slots, State};
+use super::slots::{Extra, Id, Slot, Slots, State};
 use super::task::{self, Task};
 use super::{Engine, Key, enter, poll, wait_for};
 use crate::abi::{self, ANY_SOURCE, ANY_TAG, Handle, PROC_NULL};
@@ -9,6 +9,8 @@ use crate::datatype::Bytes;
 use crate::errhandler::Culprit;
 use crate::object::Kind;
 use crate::{Buffer, Comm, Data, Object, Ref, Result, Status, ensure, kind};
+use farside_runtime::observe::{self, Flow};
+use std::fmt::Formatter;
 use std::sync::Mutex;
 
 /// What a transfer does. A ready send is a standard one.
@@ -75,6 +77,9 @@ impl Transfer {
         urgent: bool,
     ) -> Result<Option<Id>> {
         let Self { mode, data, key, pe } = self;
+        if mode != Mode::Receive && key.is_some() {
+            observe::transfer(Flow::Send, pe, data.len());
+        }
         let slot = |engine: &mut Engine| given.unwrap_or_else(|| engine.slots.take(State::Active));
         // SAFETY: whoever made the transfer vouched for its buffer.
         unsafe {
@@ -194,7 +199,19 @@ impl Task for Exchange {
 
 #[inline(always)]
 fn await_request(id: Id, mut status: Option<&mut Status>) -> Result {
-    wait_for(|engine| engine.finish(id, status.as_deref_mut()))?
+    let (key, pe) = {
+        let mut engine = enter()?;
+        if let Some(outcome) = engine.finish(id, status.as_deref_mut()) {
+            return outcome;
+        }
+        let slot = &engine.slots[id];
+        (slot.key, Some(slot.pe).filter(|&pe| pe != Slot::NOBODY))
+    };
+    let describe = |f: &mut Formatter<'_>| match pe {
+        Some(pe) => write!(f, "(to PE {pe}, tag {})", key.tag),
+        None => write!(f, "{key}"),
+    };
+    observe::describing(describe, || wait_for(|engine| engine.finish(id, status.as_deref_mut())))?
 }
 
 impl Engine {

@@ -6,6 +6,7 @@
 
 use crate::abi::{ANY_SOURCE, ANY_TAG};
 use bytemuck::{Pod, Zeroable};
+use farside_runtime::observe::{self, Counter};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// What a message is matched by. A receive may have wildcards.
@@ -31,6 +32,13 @@ impl Key {
         let all = [(source, tag), (ANY_SOURCE, tag), (source, ANY_TAG), (ANY_SOURCE, ANY_TAG)];
         let all = all.into_iter().take(if of_message { 4 } else { 1 });
         all.map(move |(source, tag)| Self { context, source, tag })
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let show = |value: i32, any| if value == any { "any".into() } else { value.to_string() };
+        write!(f, "(source {}, tag {})", show(self.source, ANY_SOURCE), show(self.tag, ANY_TAG))
     }
 }
 
@@ -60,6 +68,11 @@ impl<T, const MESSAGES: bool> Queue<T, MESSAGES> {
     #[inline(always)]
     pub(super) fn push(&mut self, key: Key, entry: T) {
         self.recent.push_back((key, entry));
+        if MESSAGES {
+            observe::count(Counter::Unexpected, 1);
+        }
+        let peak = if MESSAGES { Counter::UnexpectedPeak } else { Counter::PostedPeak };
+        observe::peak(peak, || self.recent.len() + self.older.len());
     }
 
     #[inline(always)]
@@ -70,6 +83,15 @@ impl<T, const MESSAGES: bool> Queue<T, MESSAGES> {
     /// Removes the oldest entry that matches.
     #[inline(always)]
     pub(super) fn take(&mut self, wanted: Key) -> Option<(Key, T)> {
+        observe::timed(
+            Counter::MatchTime,
+            #[inline(always)]
+            || self.search(wanted),
+        )
+    }
+
+    #[inline(always)]
+    fn search(&mut self, wanted: Key) -> Option<(Key, T)> {
         if self.older.is_empty() && Self::fits(self.recent.front()?.0, wanted) {
             return self.recent.pop_front();
         }

@@ -138,6 +138,9 @@ impl Slots {
 }
 
 impl Slot {
+    /// The target of a receive.
+    pub(super) const NOBODY: usize = usize::MAX;
+
     #[inline(never)]
     fn clear(&mut self) {
         (self.error, self.extra) = (None, None);

@@ -3,6 +3,7 @@
 use super::*;
 use crate::message::slots::{Slot, State};
 use crate::{Data, Status, error};
+use farside_runtime::observe::{self, Flow};
 
 /// A message that no receive has matched yet.
 pub(in crate::message) struct Message {
@@ -24,8 +25,12 @@ const TURN: usize = 256;
 impl Slot {
     /// Notes the message that this receive has matched, and returns how much of it fits.
     #[inline(always)]
-    fn matched(&mut self, key: Key, len: usize) -> usize {
+    fn matched(&mut self, pe: usize, key: Key, len: usize) -> usize {
         let fits = len.min(self.data.len());
+        // Collectives have the odd contexts.
+        if key.context & 1 == 0 {
+            observe::transfer(Flow::Receive, pe, fits);
+        }
         if fits < len {
             self.truncated(key, len);
         }
@@ -48,7 +53,7 @@ impl Engine {
     #[inline(always)]
     pub(in crate::message) unsafe fn receive_as(&mut self, id: Id, key: Key, data: Data) {
         let slot = &mut self.slots[id];
-        (slot.state, slot.key, slot.data) = (State::Posted, key, data);
+        (slot.state, slot.key, slot.pe, slot.data) = (State::Posted, key, Slot::NOBODY, data);
         match self.unexpected.take(key) {
             None => self.posted.push(key, id),
             Some((key, message)) => self.accept(id, key, message),
@@ -78,7 +83,7 @@ impl Engine {
             Body::Offer { send, place } => (send, place),
         };
         let slot = &mut self.slots[id];
-        (slot.state, slot.moved, slot.goal) = (State::Active, 0, slot.matched(key, len));
+        (slot.state, slot.moved, slot.goal) = (State::Active, 0, slot.matched(pe, key, len));
         if place != PRIVATE {
             let source = if pe == self.job.rank() {
                 std::ptr::with_exposed_provenance_mut(place)
@@ -98,7 +103,7 @@ impl Engine {
     #[inline(always)]
     fn begin_eager(&mut self, id: Id, pe: usize, key: Key, len: usize, first: &[u8]) {
         let slot = &mut self.slots[id];
-        slot.matched(key, len);
+        slot.matched(pe, key, len);
         (slot.state, slot.moved, slot.goal) = (State::Active, 0, len);
         self.fill(id, first);
         let peer = &mut self.peers[pe];

@@ -46,7 +46,7 @@ const PRIVATE: usize = usize::MAX;
 /// The credit that a message takes besides its bytes.
 const OVERHEAD: usize = 96;
 /// The length of a piece of an eager message on a node.
-const PIECE: usize = 4 << 10;
+const PIECE: usize = 8 << 10;
 
 /// The front of every record.
 #[repr(C)]

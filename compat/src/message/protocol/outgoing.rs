@@ -5,7 +5,7 @@ use crate::message::slots::State;
 use crate::{Data, Status};
 
 /// The length of a streamed piece on a node.
-const STREAM_PIECE: usize = 16 << 10;
+const STREAM_PIECE: usize = 32 << 10;
 
 /// Something that waits for room.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Route {
                 Self::Ring(ring) if len <= PIECE => {
                     let fits = ring.has_room(1, len, PIECE);
                     if fits {
-                        ring.write(header, len, |payload| data.read(0..len, payload));
+                        ring.write(header, len, |payload| data.export(0..len, payload));
                     }
                     fits
                 }
@@ -47,7 +47,7 @@ impl Route {
         for start in (0..data.len()).step_by(PIECE).filter(|_| fits) {
             let bytes = start..data.len().min(start + PIECE);
             // SAFETY: the caller vouches for the buffer, and the ring has room.
-            unsafe { ring.write(header, bytes.len(), |payload| data.read(bytes, payload)) };
+            unsafe { ring.write(header, bytes.len(), |payload| data.export(bytes, payload)) };
             header.kind = MORE;
         }
         fits
@@ -72,7 +72,7 @@ impl Route {
                     if !ring.has_room(1, len, most) {
                         return 0;
                     }
-                    ring.write(header, len, |payload| data.read(bytes, payload));
+                    ring.write(header, len, |payload| data.export(bytes, payload));
                 }
                 Self::Network => network::post(pe, header, data, bytes, true),
                 Self::Unused => return 0,

@@ -1,0 +1,242 @@
+//! Long collectives on memory that the other members cannot map.
+//!
+//! Each slot gets a large *tray*, under the same stamps as its payload, and data crosses a tray at a
+//! time. So one member copies in while another copies out, nothing leaves the caches, and no step is
+//! needed to release buffers. The first member allocates all trays when they are first needed.
+
+use super::board::Board;
+use super::exchange::Island;
+use super::steps::Stamps;
+use crate::call::Call;
+use farside_runtime::Result;
+use farside_runtime::memory::{LINE, PoolBlock};
+use farside_runtime::reduce::Combine;
+use farside_runtime::shm::{copy, overwrite};
+use std::ops::Range;
+
+/// Up to this many bytes from all members together, each reduces everything itself in one step.
+const SHORT_REDUCTION: usize = 16 << 10;
+
+#[derive(Default)]
+pub(super) struct Conveyor {
+    /// Whether the members have agreed to use it.
+    pub(super) wanted: bool,
+    /// The address of the trays, or 0.
+    start: usize,
+    /// The first member's.
+    memory: Option<PoolBlock>,
+}
+
+/// The part of `0..len` that is `index` in pieces of `size`.
+fn piece(index: usize, size: usize, len: usize) -> Range<usize> {
+    len.min(index * size)..len.min((index + 1) * size)
+}
+
+impl Island {
+    /// Whether collectives that do not fit a payload go by tray.
+    #[inline]
+    pub(super) fn conveys(&self) -> bool {
+        self.conveyor.wanted && self.len() > 1
+    }
+
+    fn tray_size(&self) -> usize {
+        if self.len() <= 16 { 64 << 10 } else { (self.len() * 4 * LINE).max(32 << 10) }
+    }
+
+    /// The part of a tray that is for one member.
+    pub(super) fn share(&self) -> usize {
+        self.tray_size() / self.len() / LINE * LINE
+    }
+
+    /// The tray of `member` in this step.
+    fn tray(&self, member: usize) -> *mut u8 {
+        let index = member * Board::BANKS as usize + self.steps.bank(&self.board) as usize;
+        std::ptr::with_exposed_provenance_mut(self.conveyor.start + index * self.tray_size())
+    }
+
+    /// The other members, from a different one on for each.
+    fn others(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.own() + 1..self.len()).chain(0..self.own())
+    }
+
+    #[cold]
+    fn lay_trays(&mut self, call: Call) -> Result {
+        let len = self.len() * Board::BANKS as usize * self.tray_size();
+        let memory = (self.own() == 0).then(|| PoolBlock::new(self.board.job, len, 4096));
+        self.conveyor.memory = memory.transpose()?;
+        let offset = self.conveyor.memory.as_ref().map_or(0, |block| block.offsets().start);
+        // SAFETY: the payload is that local, which the first member's holds once it has posted.
+        let offset = unsafe {
+            self.post(call, (&raw const offset).cast(), size_of::<usize>())?;
+            self.gather(call)?;
+            self.payload(0).cast::<usize>().read()
+        };
+        self.conveyor.start = self.address(0, offset).expose_provenance();
+        Ok(())
+    }
+
+    /// Takes a step in which `fill` writes this member's tray.
+    #[inline]
+    fn convey(&mut self, call: Call, fill: impl FnOnce(&Self, *mut u8)) -> Result {
+        if self.conveyor.start == 0 {
+            self.lay_trays(call)?;
+        }
+        self.steps.begin(&self.board)?;
+        fill(self, self.tray(self.own()));
+        self.stamp(call);
+        Ok(())
+    }
+
+    /// Copies `data` on `root` to everyone's.
+    pub(super) unsafe fn convey_broadcast(
+        &mut self,
+        call: Call,
+        data: *mut u8,
+        root: usize,
+    ) -> Result {
+        let size = (call.len / 3).next_multiple_of(LINE).clamp(8 << 10, self.tray_size());
+        for part in (0..call.len.div_ceil(size)).map(|index| piece(index, size, call.len)) {
+            // SAFETY: the part lies inside every member's data, and fits a tray.
+            unsafe {
+                let at = data.add(part.start);
+                if self.own() == root {
+                    self.convey(call, |_, tray| overwrite(tray, at, part.len()))?;
+                    continue;
+                }
+                self.convey(call, |_, _| ())?;
+                self.steps.await_one(&self.board, root)?;
+                self.check(root, call)?;
+                copy(at, self.tray(root), part.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies `source` to `place(member)` of the other members' `dest`.
+    pub(super) unsafe fn convey_gather(
+        &mut self,
+        call: Call,
+        (dest, source): (*mut u8, *const u8),
+        longest: usize,
+        place: impl Fn(usize) -> Range<usize>,
+    ) -> Result {
+        let (size, own) = (self.tray_size(), self.own());
+        for index in 0..longest.div_ceil(size) {
+            let part = |member| piece(index, size, place(member).len());
+            // SAFETY: each part lies inside its member's source and place, and fits a tray.
+            unsafe {
+                let (mine, from) = (part(own), source.wrapping_add(part(own).start));
+                self.convey(call, |_, tray| overwrite(tray, from, mine.len()))?;
+                let to = |member| dest.wrapping_add(place(member).start + part(member).start);
+                if from != to(own) {
+                    copy(to(own), from, mine.len());
+                }
+                self.gather(call)?;
+                self.others()
+                    .for_each(|member| copy(to(member), self.tray(member), part(member).len()));
+            }
+        }
+        Ok(())
+    }
+
+    /// An all-to-all of blocks of `len` bytes, side by side.
+    pub(super) unsafe fn convey_all_to_all(
+        &mut self,
+        call: Call,
+        (dest, source): (*mut u8, *const u8),
+        len: usize,
+    ) -> Result {
+        let (size, own) = (self.share().min(len.next_multiple_of(LINE)), self.own());
+        for part in (0..len.div_ceil(size)).map(|index| piece(index, size, len)) {
+            let at = |member| member * len + part.start;
+            // SAFETY: the part lies inside each block, and a tray has room for one for each member.
+            unsafe {
+                self.convey(call, |island, tray| {
+                    for member in island.others() {
+                        overwrite(tray.add(member * size), source.add(at(member)), part.len());
+                    }
+                })?;
+                copy(dest.add(at(own)), source.add(at(own)), part.len());
+                self.gather(call)?;
+                for member in self.others() {
+                    copy(dest.add(at(member)), self.tray(member).add(own * size), part.len());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets `out` to the combination of `own` with what the others' trays hold at `offset`.
+    unsafe fn combine_trays(
+        &self,
+        out: *mut u8,
+        own: *const u8,
+        offset: usize,
+        len: usize,
+        operation: &dyn Combine,
+    ) {
+        // SAFETY: the caller has room at `offset` in its own tray too, where nobody else looks.
+        unsafe {
+            let spare = self.tray(self.own()).add(offset);
+            let operand = |member| {
+                if member == self.own() { own } else { self.tray(member).add(offset).cast_const() }
+            };
+            (1..self.len()).fold(operand(0), |so_far, member| {
+                let into =
+                    if member + 1 == self.len() || out.cast_const() != own { out } else { spare };
+                operation.combine(into, so_far, operand(member), len / operation.width());
+                into
+            });
+        }
+    }
+
+    /// A reduction to all, whose elements fit a [`share`](Self::share). In one step the members hand
+    /// each other a slice to combine, and in the next they show the results.
+    pub(super) unsafe fn convey_reduction(
+        &mut self,
+        call: Call,
+        (dest, source): (*mut u8, *const u8),
+        operation: &dyn Combine,
+    ) -> Result {
+        let (len, width, own, members) = (call.len, operation.width(), self.own(), self.len());
+        // SAFETY: every slice lies inside both buffers, and fits a share.
+        unsafe {
+            if len * members <= SHORT_REDUCTION {
+                self.convey(call, |_, tray| overwrite(tray, source, len))?;
+                self.gather(call)?;
+                let operand = if source == dest { self.tray(own) } else { source };
+                self.combine_trays(dest, operand, 0, len, operation);
+                return Ok(());
+            }
+            let (share, size) =
+                (self.share(), (self.share() / width).min((len / width).div_ceil(members)) * width);
+            for round in 0..len.div_ceil(size * members) {
+                let slice = |member| piece(round * members + member, size, len);
+                self.convey(call, |island, tray| {
+                    for member in island.others() {
+                        overwrite(
+                            tray.add(member * share),
+                            source.add(slice(member).start),
+                            slice(member).len(),
+                        );
+                    }
+                })?;
+                self.gather(call)?;
+                let (mine, result) = (slice(own), dest.add(slice(own).start));
+                self.combine_trays(
+                    result,
+                    source.add(mine.start),
+                    own * share,
+                    mine.len(),
+                    operation,
+                );
+                self.convey(call, |_, tray| overwrite(tray, result, mine.len()))?;
+                self.gather(call)?;
+                for member in self.others() {
+                    copy(dest.add(slice(member).start), self.tray(member), slice(member).len());
+                }
+            }
+        }
+        Ok(())
+    }
+}
