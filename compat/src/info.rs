@@ -48,7 +48,6 @@ impl Info {
         let facts = [
             ("command", arguments.next()),
             ("argv", Some(arguments.collect::<Vec<_>>().join(&b' '))),
-            ("maxprocs", crate::world::job().ok().map(|job| job.size().to_string().into())),
             ("host", Some(crate::world::processor_name())),
             ("wdir", std::env::current_dir().ok().map(|path| path.into_os_string().into_vec())),
         ];

@@ -2,7 +2,7 @@
 
 use crate::abi::{self, THREAD_MULTIPLE, THREAD_SERIALIZED, THREAD_SINGLE};
 use crate::object::Kind;
-use crate::{Comm, Object, Result, collective, ensure, error, message};
+use crate::{Comm, Info, Object, Result, collective, ensure, error, message};
 use farside_runtime::Job;
 use std::cell::Cell;
 use std::sync::Mutex;
@@ -24,6 +24,7 @@ pub fn init(level: i32) -> Result<i32> {
     IS_MAIN.set(true);
     message::start(job, level >= THREAD_SERIALIZED)?;
     Comm::predefine_for(job);
+    Object::<Info>::named(abi::INFO_ENV).set(b"maxprocs", job.size().to_string().as_bytes())?;
     PHASE.store(RUNNING, Ordering::Release); // [phase]
     Ok(level)
 }

@@ -201,11 +201,16 @@ impl Island {
         let (len, width, own, members) = (call.len, operation.width(), self.own(), self.len());
         // SAFETY: every slice lies inside both buffers, and fits a share.
         unsafe {
-            if len * members <= SHORT_REDUCTION {
-                self.convey(call, |_, tray| overwrite(tray, source, len))?;
-                self.gather(call)?;
-                let operand = if source == dest { self.tray(own) } else { source };
-                self.combine_trays(dest, operand, 0, len, operation);
+            // Between two members, slices would move just as many bytes.
+            if len * members <= SHORT_REDUCTION || members == 2 {
+                let size = self.tray_size() / width * width;
+                for part in (0..len.div_ceil(size)).map(|index| piece(index, size, len)) {
+                    let (to, from) = (dest.add(part.start), source.add(part.start));
+                    self.convey(call, |_, tray| overwrite(tray, from, part.len()))?;
+                    self.gather(call)?;
+                    let operand = if from == to && members > 2 { self.tray(own) } else { from };
+                    self.combine_trays(to, operand, 0, part.len(), operation);
+                }
                 return Ok(());
             }
             let (share, size) =

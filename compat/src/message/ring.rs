@@ -1,7 +1,7 @@
 //! Records from one rank to another on its node.
 //!
 //! A sender makes a ring in its own pool the first time that it sends to a peer, and enters it in
-//! the peer's directory. A ring has cells of one cache line, and a bulk area. Each record takes a
+//! the peer's directory. A ring has a bulk area, and cells of one cache line. Each record takes a
 //! cell, which holds its header and, if that fits, its payload; a longer payload takes the next
 //! stretch of the bulk area. The sender stamps a cell last with the record's number, so a short
 //! message costs the receiver one cache miss. The receiver publishes how far it has got, and the
@@ -26,8 +26,8 @@ struct Cell {
 
 const _: () = assert!(size_of::<Cell>() == LINE);
 
-/// The bytes before the cells, where the receiver's position is.
-const FRONT: usize = 2 * LINE;
+/// The bytes after the cells, where the receiver's position is.
+const TAIL: usize = 2 * LINE;
 
 /// Counts of records and of bulk bytes, which wrap.
 #[derive(Clone, Copy, Default)]
@@ -62,14 +62,20 @@ impl Ring {
 
     #[inline(always)]
     fn consumed(&self) -> &AtomicU64 {
-        // SAFETY: the ring starts with this word, and stays mapped.
-        unsafe { &*self.start.cast() }
+        // SAFETY: this word follows the cells, and the ring stays mapped.
+        unsafe { &*self.start.add((self.bulk + self.cells * LINE as u32) as usize).cast() }
     }
 
     #[inline(always)]
     fn cell(&self, record: u32) -> &Cell {
         // SAFETY: the index is below the number of cells.
-        unsafe { &*self.start.add(FRONT).cast::<Cell>().add((record & (self.cells - 1)) as usize) }
+        unsafe {
+            &*self
+                .start
+                .add(self.bulk as usize)
+                .cast::<Cell>()
+                .add((record & (self.cells - 1)) as usize)
+        }
     }
 
     /// Where the next record's payload lies, and the position after it. A payload never wraps.
@@ -81,7 +87,7 @@ impl Ring {
             let (len, offset) = (len.next_multiple_of(LINE) as u32, bytes & (self.bulk - 1));
             let skipped = if offset + len > self.bulk { self.bulk - offset } else { 0 };
             let offset = (offset + skipped) & (self.bulk - 1);
-            payload = self.start.wrapping_add(FRONT + self.cells as usize * LINE + offset as usize);
+            payload = self.start.wrapping_add(offset as usize);
             bytes = bytes.wrapping_add(skipped + len);
         }
         (payload, Position { records: records.wrapping_add(1), bytes })
@@ -100,8 +106,7 @@ impl Writer {
     pub(super) fn connect(job: &'static Job, pe: usize) -> Result<Option<Self>> {
         let Some(directory) = Directory::of(job, pe) else { return Ok(None) };
         let shape = Ring::at(job, std::ptr::null_mut());
-        let cleared = FRONT + shape.cells as usize * LINE;
-        let start = permanent(job, cleared + shape.bulk as usize, cleared)?;
+        let start = permanent(job, shape.bulk as usize, shape.cells as usize * LINE + TAIL)?;
         let own = job.neighbours().partition_point(|&other| other < job.rank());
         directory.words()[1 + own].store(start, Ordering::Release); // [ring]
         directory.words()[0].fetch_add(1, Ordering::Release); // [rings]
@@ -188,11 +193,11 @@ impl Reader {
     }
 }
 
-/// The offset of pool memory that lasts as long as the job, and whose first bytes are `cleared`.
-fn permanent(job: &'static Job, len: usize, cleared: usize) -> Result<usize> {
-    let block = std::mem::ManuallyDrop::new(PoolBlock::new(job, len, 2 * LINE)?);
+/// The offset of pool memory that lasts as long as the job, with `raw` bytes and then `cleared` zeros.
+fn permanent(job: &'static Job, raw: usize, cleared: usize) -> Result<usize> {
+    let block = std::mem::ManuallyDrop::new(PoolBlock::new(job, raw + cleared, 4096)?);
     // SAFETY: the block is ours alone so far.
-    unsafe { block.start().write_bytes(0, cleared) };
+    unsafe { block.start().add(raw).write_bytes(0, cleared) };
     Ok(block.offsets().start)
 }
 
@@ -204,7 +209,7 @@ impl Directory {
     pub(super) fn publish(job: &'static Job) -> Result<Self> {
         let len = (1 + job.neighbours().len()) * size_of::<usize>();
         let control = job.segments().control(job.rank()).expect("own segment is mapped");
-        control.anchor(Anchor::Messages).store(permanent(job, len, len)?, Ordering::Release); // [directory]
+        control.anchor(Anchor::Messages).store(permanent(job, 0, len)?, Ordering::Release); // [directory]
         Ok(Self::of(job, job.rank()).expect("it was just published"))
     }
 

@@ -1,5 +1,6 @@
 //! MPI programs on every route, and programs that were built for other libraries.
 
+mod building;
 mod jobs;
 mod outside;
 
