@@ -225,7 +225,7 @@ pub enum Element {
 use Element::*;
 
 described! {
-    /// The name, handle and content of each predefined datatype. A leading `_` is not in the name.
+    /// The name, handle and content of each predefined datatype.
     DATATYPES: Element =
     CHAR 0x4c00_0101 if std::ffi::c_char::MIN == 0 { Unsigned } else { Signed },
     SIGNED_CHAR 0x4c00_0118 Signed, UNSIGNED_CHAR 0x4c00_0102 Unsigned, BYTE 0x4c00_010d Byte,
@@ -249,11 +249,19 @@ described! {
     REAL16 0x4c00_102b Real, COMPLEX8 0x4c00_0828 Complex, COMPLEX16 0x4c00_102a Complex,
     COMPLEX32 0x4c00_202c Complex, INTEGER1 0x4c00_012d Signed, INTEGER2 0x4c00_022f Signed,
     INTEGER4 0x4c00_0430 Signed, INTEGER8 0x4c00_0831 Signed, INTEGER16 0x4c00_1032 Signed,
+    LOGICAL1 0x4c00_0147 Logical, LOGICAL2 0x4c00_0248 Logical, LOGICAL4 0x4c00_0449 Logical,
+    LOGICAL8 0x4c00_084a Logical, LOGICAL16 0x4c00_104b Logical, REAL2 0x4c00_0226 Real,
+    COMPLEX4 0x4c00_042e Complex, X_C_FLOAT16 0x4c00_0246 Real, X_BFLOAT16 0x4c00_024c Opaque,
     FLOAT_INT 0x8c00_0000_u32 Pair(FLOAT, INT), DOUBLE_INT 0x8c00_0001_u32 Pair(DOUBLE, INT),
     LONG_INT 0x8c00_0002_u32 Pair(LONG, INT), SHORT_INT 0x8c00_0003_u32 Pair(SHORT, INT),
     LONG_DOUBLE_INT 0x8c00_0004_u32 Pair(LONG_DOUBLE, INT), _2INT 0x4c00_0816 Pair(INT, INT),
     _2INTEGER 0x4c00_0820 Pair(INTEGER, INTEGER), _2REAL 0x4c00_0821 Pair(REAL, REAL),
     _2DOUBLE_PRECISION 0x4c00_1023 Pair(DOUBLE_PRECISION, DOUBLE_PRECISION),
+}
+
+/// What C calls the constant that has this name here.
+pub fn c_name(name: &str) -> String {
+    format!("MPI{}{}", if name.starts_with("X_") { "" } else { "_" }, name.trim_start_matches('_'))
 }
 
 /// The size of a predefined datatype that is not a pair.

@@ -99,12 +99,13 @@ impl<T> Table<T> {
         })
     }
 
-    /// Makes every handle invalid, and drops nothing.
+    /// Makes every handle invalid. The objects are not dropped, and leak checkers can still reach them.
     pub fn forget_all(&self) {
+        static FORGOTTEN: Mutex<Vec<usize>> = Mutex::new(Vec::new());
         let end = FIRST_INDEX + self.indices.lock().unwrap().0;
-        (0..end).filter_map(|index| self.slot(index)).for_each(|slot| {
-            slot.store(null_mut(), Ordering::Relaxed);
-        });
+        let slots = (0..end).filter_map(|index| self.slot(index));
+        let objects = slots.map(|slot| slot.swap(null_mut(), Ordering::Relaxed).addr());
+        FORGOTTEN.lock().unwrap().extend(objects.filter(|&address| address != 0));
     }
 }
 

@@ -165,8 +165,7 @@ impl Call<'_> {
 /// Returns once all ranks have called it and all that this one has sent has left.
 pub(crate) fn last_barrier(all: &Object<Comm>) -> Result {
     all.collective(Form::Blocking).barrier_by_messages()?;
-    // Their memory goes with the job's.
-    std::mem::forget(std::mem::take(&mut *LINGERING.lock().unwrap()));
+
     task::drain()
 }
 

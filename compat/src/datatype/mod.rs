@@ -73,8 +73,7 @@ impl Kind for Datatype {
             datatype.basic = Some(Basic { handle, element, size: datatype.size() });
             datatype.marked = [handle == abi::LB, handle == abi::UB];
             datatype.committed = true.into();
-            datatype.attributes =
-                Attributes::named(&format!("MPI_{}", name.trim_start_matches('_')));
+            datatype.attributes = Attributes::named(&abi::c_name(name));
             made.push(Object::predefine(handle, datatype));
         }
     }

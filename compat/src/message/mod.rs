@@ -122,15 +122,11 @@ pub(crate) fn start(job: &'static Job, threads: bool) -> Result {
     network::start(job)
 }
 
-/// Closes the engine. Its rings stay, since peers may still be reading them.
+/// Closes the engine. It is never dropped, since peers may still be reading its rings.
 pub(crate) fn stop() {
     wait::set_progress_hook(None);
     let _lock = LOCK.lock().unwrap();
     DOOR.store(CLOSED, Ordering::Relaxed);
-    // SAFETY: the door is closed, and nobody is inside.
-    if let Some(engine) = unsafe { (*HOME.0.get()).take() } {
-        engine.close();
-    }
 }
 
 /// Makes progress once, and then runs `check`.

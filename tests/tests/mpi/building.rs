@@ -51,8 +51,9 @@ fn constants_layouts_and_prototypes_are_those_of_mpich() {
         .collect();
     assert!(values.len() > 300);
     // A second declaration that differs is an error.
+    let lack_const = ["_Type_hindexed(", "_Type_struct(", "_Address(", "_Pready_list("];
     let prototypes = ours.lines().filter(|line| {
-        line.starts_with("int MPI_") && !line.contains("2f(") && !line.contains("_f2c(")
+        line.starts_with("int MPI_") && !lack_const.iter().any(|name| line.contains(name))
     });
     let text = format!(
         "#include <mpi.h>\n#include <stddef.h>\n#include <stdio.h>\n{}\nint main(void) {{\n{}}}\n",

@@ -1,7 +1,6 @@
 //! The MPI surface.
 
 #[allow(dead_code, reason = "only its tables are needed here")]
-#[path = "../../../../compat/src/abi.rs"]
 mod abi;
 mod table;
 
@@ -26,10 +25,7 @@ pub fn constants() -> Vec<(String, &'static str, i32)> {
     let operations = abi::OPERATIONS.iter().map(|entry| (entry.0, "MPI_Op", entry.1));
     let datatypes = abi::DATATYPES.iter().map(|entry| (entry.0, "MPI_Datatype", entry.1));
     let all = plain.chain(classes).chain(operations).chain(datatypes);
-    all.map(|(name, c_type, value)| {
-        (format!("MPI_{}", name.trim_start_matches('_')), c_type, value)
-    })
-    .collect()
+    all.map(|(name, c_type, value)| (abi::c_name(name), c_type, value)).collect()
 }
 
 fn declare(signature: &Signature, name: &str) -> String {

@@ -130,11 +130,6 @@ impl Engine {
         })
     }
 
-    /// Requests that the program left behind may hold communicators, which must outlive the job.
-    pub(super) fn close(self) {
-        std::mem::forget(self.slots);
-    }
-
     /// Moves whatever can be moved without waiting, and returns whether anything was.
     #[inline]
     pub(super) fn progress(&mut self) -> bool {

@@ -1,0 +1,1 @@
+../../../../compat/src/abi.rs
