@@ -57,12 +57,11 @@ pub(super) unsafe fn info_string(
 
 /// The name of an object. A null handle has its own.
 pub(super) unsafe fn name_of<T: Attributed>(handle: Handle, null: &str) -> Result<Vec<u8>> {
+    if handle == T::NULL {
+        return Ok(null.into());
+    }
     // SAFETY: the caller's promise.
-    Ok(if handle == T::NULL {
-        null.into()
-    } else {
-        unsafe { Object::<T>::get(handle)? }.attributes().name()
-    })
+    Ok(unsafe { Object::<T>::get(handle)? }.attributes().name())
 }
 
 pub(super) fn start_and_length(bounds: Range<isize>) -> (isize, isize) {

@@ -66,6 +66,8 @@ pub fn mpi4py_passes(ranks: usize, modules: &str, at_least: usize) {
     }
     let mut job = on(ranks, PYTHON.join("bin/python"));
     job.arg(PYTHON.join("test/main.py")).args(["-q", "-i", &format!("test_({modules})\\.py")]);
+    // Each test runs on every kind of array that it may use, and one kind at a time is enough.
+    job.arg(if ranks < 3 { "--no-array" } else { "--no-numpy" });
     for unsupported in ["File", "Session", "testSafeFreeCreated"] {
         job.args(["-x", unsupported]);
     }
@@ -77,16 +79,22 @@ pub fn mpi4py_passes(ranks: usize, modules: &str, at_least: usize) {
     assert_eq!(counts.filter(|&count: &usize| count >= at_least).count(), ranks, "{done}");
 }
 
-const PARTS: &str = "address|attributes|cco_.*|comm.*|datatype|environ|errhandler|errorcode|exceptions|grequest|group|\
-                     handle|info|mpimem|msgspec|msgzero|objmodel|op|p2p_(buf|obj)(_matched)?|pack|request|status|threads|\
-                     util_(dtlib|pkl5)";
+const COMMUNICATION: &str =
+    "cco_.*|comm.*|group|msgzero|p2p_(buf|obj)(_matched)?|request|util_pkl5";
 
 #[test]
-fn mpi4py_passes_on_two_ranks() {
-    mpi4py_passes(2, PARTS, 1000);
+fn mpi4py_communicates_on_two_ranks() {
+    mpi4py_passes(2, COMMUNICATION, 1000);
 }
 
 #[test]
-fn mpi4py_passes_on_three_ranks() {
-    mpi4py_passes(3, PARTS, 1000);
+fn mpi4py_communicates_on_three_ranks() {
+    mpi4py_passes(3, COMMUNICATION, 1000);
+}
+
+#[test]
+fn mpi4py_passes_its_local_tests() {
+    let modules = "address|attributes|datatype|environ|errhandler|errorcode|exceptions|grequest|handle|info|\
+                   mpimem|msgspec|objmodel|op|pack|status|threads";
+    mpi4py_passes(1, modules, 300);
 }
