@@ -8,8 +8,9 @@ use crate::observe::{check_block, checking};
 use crate::settings::Atomics;
 use crate::{Job, Result, ensure, error};
 use std::cell::UnsafeCell;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 
 /// What the mapped path needs. A program orders init, finalize and the heap's growth before the
 /// operations that depend on them, so relaxed accesses do.
@@ -26,6 +27,8 @@ pub(crate) struct Routes {
     crowded: AtomicBool,
     /// What [`observe`](crate::observe) has switched on.
     pub(crate) observed: AtomicU8,
+    /// `atomic_pes` while nothing is observed, and otherwise 0.
+    unobserved_atomic_pes: AtomicU32,
 }
 
 // SAFETY: `fixed` is written only by init and finalize, during which no operation runs.
@@ -64,7 +67,11 @@ pub(crate) static ROUTES: Routes = Routes {
     all_mapped: AtomicBool::new(false),
     crowded: AtomicBool::new(false),
     observed: AtomicU8::new(0),
+    unobserved_atomic_pes: AtomicU32::new(0),
 };
+
+/// A copy of `atomic_pes`, for threads that switch counting on during an init or a finalize.
+static ATOMIC_PES: Mutex<u32> = Mutex::new(0);
 
 const _: () = assert!(size_of::<Routes>() == 64, "the mapped path reads one cache line");
 
@@ -95,8 +102,10 @@ impl Routes {
             globals_to_heap: job.layout().heap
                 - mapped.map_or(0, |globals| largest.start - globals.span().start),
         };
+        let atomic_pes = fixed.atomic_pes;
         // SAFETY: the caller's promise.
         unsafe { self.fixed.get().write(fixed) };
+        self.change_observation(|pes, _| *pes = atomic_pes);
         self.all_mapped.store(true, Relaxed);
         self.crowded.store(job.plan().is_crowded(job.rank()), Relaxed);
     }
@@ -104,6 +113,7 @@ impl Routes {
     /// # Safety
     /// No operation runs meanwhile.
     pub(crate) unsafe fn close(&self) {
+        self.change_observation(|pes, _| *pes = 0);
         // SAFETY: the caller's promise.
         unsafe { self.fixed.get().write(Fixed::CLOSED) };
         self.heap_extent.store(0, Relaxed);
@@ -114,6 +124,26 @@ impl Routes {
     fn fixed(&self) -> &Fixed {
         // SAFETY: only operations call this, and they do not run while it is written.
         unsafe { &*self.fixed.get() }
+    }
+
+    /// Lets `change` set the copy of `atomic_pes` and the bits of `observed`.
+    pub(crate) fn change_observation(&self, change: impl FnOnce(&mut u32, &mut u8)) {
+        let mut pes = ATOMIC_PES.lock().unwrap();
+        let mut bits = self.observed.load(Relaxed);
+        change(&mut pes, &mut bits);
+        self.observed.store(bits, Relaxed);
+        self.unobserved_atomic_pes.store(if bits == 0 { *pes } else { 0 }, Relaxed);
+    }
+
+    /// Stands in for an atomic's own test of `pe`, which the compiler then leaves out.
+    #[inline(always)]
+    pub(crate) fn is_unobserved_atomic(&self, pe: usize) -> bool {
+        if pe >= self.unobserved_atomic_pes.load(Relaxed) as usize {
+            return false;
+        }
+        // SAFETY: the bound above is `atomic_pes` or 0 whenever an operation runs.
+        unsafe { std::hint::assert_unchecked(pe < self.fixed().atomic_pes as usize) };
+        true
     }
 
     pub(crate) fn use_net(&self) {
@@ -203,8 +233,11 @@ impl Routes {
     ) -> Option<*mut u8> {
         let heap = self.heap_of(access, pe)?;
         let relative = if len.is_power_of_two() && len <= size_of::<u64>() {
+            if !address.addr().is_multiple_of(len) {
+                std::hint::cold_path();
+                return None;
+            }
             self.locate(address.addr(), |offset, region| offset < region)
-                .filter(|_| address.addr().is_multiple_of(len))
         } else {
             self.heap_relative(address.addr(), len)
         };

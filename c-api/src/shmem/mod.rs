@@ -50,7 +50,7 @@ mod entry_points {
     use farside_collectives::Prefix;
     use farside_runtime::AtomicOp;
     use farside_runtime::Completion::{Blocking, Nonblocking};
-    use farside_runtime::observe::active;
+    use farside_runtime::observe::{active, active_for_atomic};
     use farside_runtime::observed_call;
     use farside_runtime::reduce::{And, Complex, Max, Min, Or, Product, Sum, Xor};
     use std::ffi::{c_char, c_int, c_long};

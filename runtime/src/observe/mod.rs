@@ -48,6 +48,13 @@ pub fn active() -> bool {
     ROUTES.observed.load(Relaxed) != 0
 }
 
+/// [`active`] for the start of an atomic on `pe`, at the cost of no instruction. It is also true of
+/// some atomics that have nothing to observe.
+#[inline(always)]
+pub fn active_for_atomic(pe: usize) -> bool {
+    !ROUTES.is_unobserved_atomic(pe)
+}
+
 /// Whether calls are counted, which they also are for a trace.
 #[inline(always)]
 pub fn counting() -> bool {
@@ -61,11 +68,7 @@ pub fn checking() -> bool {
 }
 
 fn switch(bit: u8, on: bool) {
-    if on {
-        ROUTES.observed.fetch_or(bit, Relaxed);
-    } else {
-        ROUTES.observed.fetch_and(!bit, Relaxed);
-    }
+    ROUTES.change_observation(|_, bits| *bits = if on { *bits | bit } else { *bits & !bit });
 }
 
 /// Nanoseconds on a clock that all processes of a machine share.

@@ -75,7 +75,9 @@ fn entry_point(routine: &Routine) -> String {
     }
     // A call that has something to do at its end needs a stack frame, which these cannot afford.
     let twin = format!("observed_{name}");
-    let detour = format!("if active() {{ return unsafe {{ farside_{twin}({arguments}) }}; }}");
+    let is_atomic = !has_ctx && [".update(", ".fetch"].iter().any(|method| body.contains(method));
+    let active = if is_atomic { "active_for_atomic(pe as usize)" } else { "active()" };
+    let detour = format!("if {active} {{ return unsafe {{ farside_{twin}({arguments}) }}; }}");
     function("", name, &format!("const OBSERVED: bool = false; {detour}"))
         + &function(
             "#[cold] #[inline(never)] ",
