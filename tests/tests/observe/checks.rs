@@ -3,7 +3,7 @@
 use crate::{place, program};
 use farside_tests::{Outcome, Program, Run, routes};
 
-fn checked(program: &Program, pes: usize, case: &str) -> Outcome {
+pub fn checked(program: &Program, pes: usize, case: &str) -> Outcome {
     program.on(pes).arg(case).env("FARSIDE_CHECK", "1").run_within(60)
 }
 

@@ -2,6 +2,7 @@
 
 mod checks;
 mod counters;
+mod mpi;
 mod ps;
 mod report;
 mod rust;
