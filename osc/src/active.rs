@@ -2,6 +2,7 @@
 //!
 //! A post tells each origin its new count of posts, which that origin's start waits for. A complete
 //! adds one to each target's count of completions, after the epoch's operations and by their route.
+//! On a node both counts lie in the target's block, so that one cache line goes back and forth.
 
 use crate::peer::{Link, epoch};
 use crate::window::{Window, check_assertions};
@@ -55,9 +56,9 @@ impl Window {
         {
             let count = peer.posts.load(Relaxed).wrapping_add(1);
             peer.posts.store(count, Relaxed);
-            if let Some(near) = &peer.near {
+            if peer.near.is_some() {
                 // SAFETY: this is one of the window's ranks.
-                unsafe { near.control.set_posts(self.rank, count) };
+                unsafe { self.exposure.control.set_posts(peer.rank, count) };
                 continue;
             }
             let head = Head { window: self.id, status_len: 0 };
@@ -86,9 +87,10 @@ impl Window {
             if assertions == 0 {
                 let seen = peer.starts.load(Relaxed);
                 peer.starts.store(seen.wrapping_add(1), Relaxed);
-                // SAFETY: this is one of the window's ranks.
-                let posted =
-                    || (unsafe { self.exposure.control.posts(rank) } != seen).then_some(());
+                let far = (self.exposure.control, rank);
+                let (control, index) = peer.near.map_or(far, |near| (near.control, self.rank));
+                // SAFETY: both are ranks of the window.
+                let posted = || (unsafe { control.posts(index) } != seen).then_some(());
                 observe::describing(
                     |f| write!(f, "(the post of rank {rank})"),
                     || wait::until(posted),

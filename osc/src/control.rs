@@ -7,7 +7,8 @@ use farside_runtime::{Job, Result};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
-/// A byte for each rank follows it, which counts that rank's `MPI_Win_post`s to this one.
+/// A byte for each rank follows it. For a rank on this node it counts the owner's `MPI_Win_post`s to
+/// that rank, and for any other, that rank's posts to the owner.
 #[repr(C)]
 struct Block {
     lock: Lock,
@@ -83,7 +84,7 @@ impl Control {
         unsafe { self.0.byte_add(POSTS + rank).cast().as_ref() }
     }
 
-    /// The count of posts by `rank`. It is never more than one ahead of this rank's starts.
+    /// The count of posts in the byte of `rank`. It is never more than one ahead of the starts.
     ///
     /// # Safety
     /// The window has that rank.

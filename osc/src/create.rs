@@ -250,6 +250,8 @@ impl Window {
             started: false.into(),
             exposed: false.into(),
             may_hold_locks: false.into(),
+            written: false.into(),
+            threads: world::thread_level() == abi::THREAD_MULTIPLE,
             turns: 0.into(),
             completions_due: 0.into(),
             busy_peers: 0.into(),

@@ -1,11 +1,13 @@
 //! Put, get and the accumulates.
 //!
-//! Each has an inlined path for a predefined datatype on both sides and a target whose shortcut
-//! applies. All else, mistakes included, goes to [`Window::operate`].
+//! There are three paths, each of which leaves to the next what it does not recognise, mistakes
+//! included. With one predefined datatype on both sides and a target whose shortcut applies,
+//! [`Window::try_word`] moves one word and [`Window::start_operation`] any number of elements. All
+//! else goes to `Window::operate`.
 
 use crate::peer::{Issued, Peer, epoch};
 use crate::transfer::{Layout, Target, Transfer};
-use crate::update::{COMPARE_SWAP, Place, Update};
+use crate::update::Update;
 use crate::window::Window;
 use farside_compat::errhandler::Culprit;
 use farside_compat::{Buffer, Data, Datatype, Handle, Object, Op, Result, abi, ensure, error, op};
@@ -54,10 +56,21 @@ impl Call {
 }
 
 impl Window {
-    /// Carries out `call` if it is plain.
+    /// The place of `len` bytes at `target`, if an epoch is open there and its shortcut has them.
     #[inline(always)]
-    unsafe fn try_directly(&self, call: &Call) -> Option<()> {
-        let Target { rank, displacement, count, datatype } = call.target;
+    fn shortcut(&self, target: &Target, len: usize) -> Option<(&Peer, *mut u8, usize)> {
+        let peer = self.peers.get(target.rank as usize)?;
+        if self.epoch.load(Relaxed) == epoch::NONE && peer.epoch.load(Relaxed) == epoch::NONE {
+            return None;
+        }
+        let offset = (target.displacement as usize).checked_mul(peer.unit)?;
+        Some((peer, peer.shortcut.find(&peer.near.as_ref()?.control, offset, len)?, offset))
+    }
+
+    /// Carries out `call` if it is plain. Unless `WORD` is 0, it has one element of that size.
+    #[inline(always)]
+    unsafe fn try_directly<const WORD: usize>(&self, call: &Call) -> Option<()> {
+        let Target { count, datatype, .. } = call.target;
         let plain = |side: Option<Buffer>| {
             side.is_none_or(|side| {
                 side.count == count
@@ -65,44 +78,100 @@ impl Window {
                     && side.start.addr().wrapping_add(1) > 1
             })
         };
-        let peer = self.peers.get(rank as usize)?;
-        let open = self.epoch.load(Relaxed) | peer.epoch.load(Relaxed) != epoch::NONE;
-        if !(open
+        if !(datatype >> 30 == 1
             && plain(call.operand)
             && plain(call.result)
-            && datatype >> 30 == 1
             && count as u64 >> 48 == 0)
         {
             return None;
         }
         // SAFETY: predefined datatypes are never freed.
         let known = unsafe { Object::<Datatype>::find(datatype) }?;
-        let (near, len) = (peer.near.as_ref()?, count as usize * abi::size_of_basic(datatype));
-        let offset = (displacement as usize).checked_mul(peer.unit)?;
-        let here = peer.shortcut.find(&near.control, offset, len)?;
+        let len = if WORD == 0 { count as usize * abi::size_of_basic(datatype) } else { WORD };
+        let (peer, here, offset) = self.shortcut(&call.target, len)?;
         let [operand, old] =
             [call.operand, call.result].map(|side| side.map_or(null_mut(), |side| side.start));
+        if call.operand.is_some() {
+            self.written.store(true, Relaxed);
+        }
         // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
         unsafe {
             match call.op {
                 None if call.operand.is_some() => shm::copy(here, operand, len),
                 None => shm::copy(old, here, len),
+                Some(op) if WORD != 0 => Update::recall(op, datatype, WORD)?.apply_one(
+                    peer.place(here, offset)?,
+                    operand,
+                    old,
+                ),
                 Some(op) => {
-                    let update = Update::new(op, known.basic()?).filter(|_| op != COMPARE_SWAP)?;
-                    let place = Place { here, there: peer.base + offset, stripes: near.stripes };
-                    match count {
-                        1 => update.apply_one(place, operand, old),
-                        _ => update.apply(
-                            place,
-                            Run { offset: 0, block: len, count: 1, stride: 0 },
-                            operand,
-                            old,
-                        ),
-                    }
+                    let run = Run { offset: 0, block: len, count: 1, stride: 0 };
+                    Update::new(op, known.basic()?)?.apply(
+                        peer.place(here, offset)?,
+                        run,
+                        operand,
+                        old,
+                    );
                 }
             }
         }
-        observe::transfer(call.flow(), peer.pe, len);
+        if WORD == 0 {
+            observe::transfer(call.flow(), peer.pe, len);
+        }
+        Some(())
+    }
+
+    /// Carries out `call` if it is plain and has one word. It counts nothing.
+    #[inline(always)]
+    pub unsafe fn try_word(&self, call: Call) -> Option<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (call.target.count, abi::size_of_basic(call.target.datatype)) {
+                (1, 8) => self.try_directly::<8>(&call),
+                (1, 4) => self.try_directly::<4>(&call),
+                _ => None,
+            }
+        }
+    }
+
+    /// As [`try_word`](Self::try_word), for [`compare_and_swap`](Self::compare_and_swap).
+    #[inline(always)]
+    pub unsafe fn try_swap_word(
+        &self,
+        new: *const u8,
+        expected: *const u8,
+        result: *mut u8,
+        target: Target,
+    ) -> Option<()> {
+        // SAFETY: the caller's promise.
+        let basic = unsafe { Object::<Datatype>::find(target.datatype) }?.basic()?;
+        if basic.handle != target.datatype
+            || new.is_null()
+            || expected.is_null()
+            || result.is_null()
+        {
+            return None;
+        }
+        let update = Update::compare_swap(basic)?;
+        let (peer, here, offset) = self.shortcut(&target, basic.size)?;
+        let place = peer.place(here, offset)?;
+        self.written.store(true, Relaxed);
+        // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
+        unsafe {
+            match basic.size {
+                8 => Update { width: 8, ..update }.apply_one(
+                    place,
+                    operands(new, expected, 8).as_ptr(),
+                    result,
+                ),
+                4 => Update { width: 4, ..update }.apply_one(
+                    place,
+                    operands(new, expected, 4).as_ptr(),
+                    result,
+                ),
+                _ => return None,
+            }
+        }
         Some(())
     }
 
@@ -110,11 +179,12 @@ impl Window {
     #[inline(always)]
     pub unsafe fn start_operation(&self, call: Call) -> Result {
         // SAFETY: the caller's promise.
-        unsafe { self.try_directly(&call).map_or_else(|| self.operate(call, false).map(drop), Ok) }
+        unsafe {
+            self.try_directly::<0>(&call).map_or_else(|| self.operate(call, false).map(drop), Ok)
+        }
     }
 
     /// `MPI_Compare_and_swap`, whose target has one element.
-    #[inline(always)]
     pub unsafe fn compare_and_swap(
         &self,
         new: *const u8,
@@ -125,7 +195,7 @@ impl Window {
         // SAFETY: the caller's promise.
         let datatype = unsafe { Object::<Datatype>::get(target.datatype)? };
         let basic = datatype.basic().filter(|_| datatype.is_predefined());
-        let Some(update) = basic.and_then(|basic| Update::new(COMPARE_SWAP, basic)) else {
+        let Some(update) = basic.and_then(Update::compare_swap) else {
             return Err(error!(
                 ERR_TYPE,
                 "{} is not an integer, logical or byte type",
@@ -138,27 +208,13 @@ impl Window {
             ERR_BUFFER,
             "a buffer is null"
         );
-        let (width, mut both) = (update.width, [0_u8; 16]);
-        let both = both.as_mut_ptr();
+        let width = update.width;
         observe::transfer(Flow::Atomic, peer.pe, width);
-        // SAFETY: the caller's promise, and no such type has more than 8 bytes.
+        // SAFETY: the caller's promise.
         unsafe {
-            shm::copy(both, new, width);
-            shm::copy(both.add(width), expected, width);
-            if let Some(near) = &peer.near
-                && let Some(offset) = (target.displacement as usize).checked_mul(peer.unit)
-                && let Some(here) = peer.shortcut.find(&near.control, offset, width)
-            {
-                update.apply_one(
-                    Place { here, there: peer.base + offset, stripes: near.stripes },
-                    both,
-                    result,
-                );
-                return Ok(());
-            }
-            let (operand, result) =
-                (Some(Data::dense(both, 2 * width)), Some(Data::dense(result, width)));
-            let layout = Layout::new(datatype, 1)?;
+            let mut both = operands(new, expected, width);
+            let operand = Some(Data::dense(both.as_mut_ptr(), 2 * width));
+            let (result, layout) = (Some(Data::dense(result, width)), Layout::new(datatype, 1)?);
             let transfer = Transfer { update: Some(update), operand, result, layout, len: width };
             self.issue(peer, target.displacement, &transfer, false).map(drop)
         }
@@ -188,13 +244,25 @@ impl Window {
     }
 }
 
+/// The two values of a compare-and-swap, side by side. Each has at most 8 bytes.
+#[inline(always)]
+unsafe fn operands(new: *const u8, expected: *const u8, width: usize) -> [u8; 16] {
+    let mut both = [0; 16];
+    // SAFETY: the caller's promise.
+    unsafe {
+        shm::copy(both.as_mut_ptr(), new, width);
+        shm::copy(both.as_mut_ptr().add(width), expected, width);
+    }
+    both
+}
+
 /// Issues an operation, and returns a request that completes once its buffers are free.
 pub unsafe fn request(window: &Object<Window>, call: Call) -> Result<Handle> {
     window.locked_peer(call.target.rank)?;
     // SAFETY: the caller's promise.
     let issued = unsafe {
         window
-            .try_directly(&call)
+            .try_directly::<0>(&call)
             .map_or_else(|| window.operate(call, call.result.is_some()), |()| Ok(Issued::Done))?
     };
     let (Issued::Sent(number), Some(_)) = (issued, call.result) else {
@@ -210,7 +278,8 @@ pub unsafe fn request(window: &Object<Window>, call: Call) -> Result<Handle> {
 }
 
 /// Checks the buffers, and that they go together.
-unsafe fn check(call: &Call) -> Result<Transfer> {
+#[inline]
+unsafe fn check(call: &Call) -> Result<Transfer<'_>> {
     // SAFETY: the caller's promise.
     let datatype = unsafe { Object::<Datatype>::get(call.target.datatype)? };
     let layout = Layout::new(datatype, call.target.count)?;
@@ -221,7 +290,7 @@ unsafe fn check(call: &Call) -> Result<Transfer> {
     // SAFETY: the caller's promise.
     let update =
         call.op.map(|op| unsafe { check_update(call, op, datatype) }).transpose()?.flatten();
-    let (room, sent) = (layout.len(), operand.as_ref().map(Data::len));
+    let (room, sent) = (layout.plan.size(), operand.as_ref().map(Data::len));
     let len = if call.target.rank == abi::PROC_NULL { 0 } else { sent.unwrap_or(room) };
     ensure!(
         len <= room,

@@ -138,13 +138,13 @@ impl Outbox {
     pub unsafe fn add(&mut self, transfer: &Transfer, address: usize) -> Result {
         let (mut record, all) = (Record { first: 1, ..transfer.record() }, 0..transfer.len);
         let place = |run: Run| Run { offset: run.offset.wrapping_add_unsigned(address), ..run };
-        let (width, dense) = (transfer.width(), transfer.layout.is_dense());
+        let (width, dense) = (transfer.width(), transfer.layout.plan.as_block());
         let source = transfer.operand.as_ref().and_then(Data::as_dense);
         if let Some(source) = source.filter(|_| all.end >= LONG && transfer.result.is_none())
-            && dense
+            && let Some(start) = dense
             && width.is_power_of_two()
         {
-            let offset = address.wrapping_add_signed(transfer.layout.start());
+            let offset = address.wrapping_add_signed(start);
             self.send()?;
             // SAFETY: the caller's promise.
             let body = unsafe { std::slice::from_raw_parts(source, all.end) };
@@ -157,8 +157,8 @@ impl Outbox {
             }
         };
         // A target can refuse all of an operation only if it hears of all of it first.
-        if self.dynamic && (!dense || all.end > WHOLE_BLOCK) {
-            transfer.layout.for_each_run(all.clone(), |run| {
+        if self.dynamic && (dense.is_none() || all.end > WHOLE_BLOCK) {
+            transfer.layout.plan.for_each_run(all.clone(), |run| {
                 let check =
                     Record { first: mem::take(&mut record.first), ..Record::new(ask::CHECK, 0) };
                 attempt(&mut || self.add_record(check.with_run(place(run))));

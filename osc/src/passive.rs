@@ -10,7 +10,7 @@ use crate::wire::{Record, ask};
 use farside_compat::{Result, abi, ensure, error};
 use farside_runtime::observe::{self, Counter};
 use farside_runtime::wait;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 /// The value of [`Window::unclaimed`] that names no rank.
@@ -80,9 +80,9 @@ impl Window {
     fn take_earlier_lock(&self) -> Result {
         let earlier = self.peers.get(self.unclaimed.swap(NOBODY, Relaxed));
         // With other threads about, the earlier lock may be theirs, and may wait for ours to go.
-        let alone = farside_compat::world::thread_level() != abi::THREAD_MULTIPLE;
+
         earlier
-            .filter(|_| alone)
+            .filter(|_| !self.threads)
             .map_or(Ok(()), |peer| self.with_link(peer, |link| link.outbox.send()))
     }
 
@@ -193,12 +193,32 @@ impl Window {
 
     #[inline(always)]
     fn end_flush(&self, remotely: bool) {
-        if remotely {
+        self.complete_stores(remotely);
+        observe::count(Counter::Flushes, 1);
+        self.take_a_turn();
+    }
+
+    #[inline(always)]
+    fn complete_stores(&self, remotely: bool) {
+        fence(AcqRel);
+        if remotely && self.written.load(Relaxed) {
+            self.written.store(self.threads, Relaxed);
             // A put is complete only once later loads cannot overtake it.
             fence(SeqCst);
         }
-        observe::count(Counter::Flushes, 1);
-        self.take_a_turn();
+    }
+
+    /// [`flush`](Self::flush), if that has no more to do than order loads and stores. It counts nothing.
+    #[inline(always)]
+    pub fn try_flush(&self, rank: i32, remotely: bool) -> Option<()> {
+        let (peer, turns) =
+            (self.peers.get(rank as usize)?, self.turns.load(Relaxed).checked_add(1)?);
+        let passive = epoch::is_passive(self.epoch.load(Relaxed) | peer.epoch.load(Relaxed));
+        // [idle]
+        (passive && !peer.busy.load(Acquire)).then(|| {
+            self.turns.store(turns, Relaxed);
+            self.complete_stores(remotely);
+        })
     }
 
     /// `MPI_Win_sync`.

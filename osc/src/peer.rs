@@ -61,6 +61,18 @@ pub struct Peer {
     pub link: OnceLock<Box<Mutex<Link>>>,
 }
 
+impl Peer {
+    /// The place of the byte at `offset` of its window, which is mapped at `here`.
+    #[inline(always)]
+    pub fn place(&self, here: *mut u8, offset: usize) -> Option<Place<'static>> {
+        Some(Place {
+            here,
+            there: self.base.wrapping_add(offset),
+            stripes: self.near.as_ref()?.stripes,
+        })
+    }
+}
+
 /// What it takes to reach memory that is not mapped for good.
 pub struct Link {
     pub outbox: Outbox,
@@ -98,6 +110,7 @@ impl Window {
     ///
     /// # Safety
     /// Its buffers are valid, the result until the operation is done.
+    #[inline]
     pub(crate) unsafe fn issue(
         &self,
         peer: &Peer,
@@ -107,9 +120,11 @@ impl Window {
     ) -> Result<Issued> {
         let (offset, offsets) = self.check_range(peer, displacement, transfer)?;
         let there = peer.base.wrapping_add(offset);
-        let base = match peer.mapped {
-            // Its own shortcut is good for as long as its memory has not been adopted.
-            Some(base) if peer.rank != self.rank || self.exposure.control.generation() == 0 => base,
+        let shortcut = |near: Near| peer.shortcut.find(&near.control, offsets.start, offsets.len());
+        let known =
+            peer.near.and_then(shortcut).map(|here| here.addr().wrapping_sub(offsets.start));
+        let base = match known {
+            Some(base) => base,
             _ if peer.rank == self.rank => self.find_own(peer, there, transfer)?,
             _ => {
                 let route = self.with_link(peer, |link| {
@@ -132,11 +147,10 @@ impl Window {
                 }
             }
         };
-        let stripes = peer.near.expect("mapped memory is on this node").stripes;
+        self.written.store(true, Ordering::Relaxed);
+        let place = peer.place(pointer(base.wrapping_add(offset)), offset);
         // SAFETY: the caller's promise, and all the target's bytes are mapped from `base` on.
-        unsafe {
-            transfer.apply(Place { here: pointer(base.wrapping_add(offset)), there, stripes })
-        };
+        unsafe { transfer.apply(place.expect("mapped memory is on this node")) };
         Ok(Issued::Done)
     }
 
@@ -166,7 +180,7 @@ impl Window {
     /// Checks an access at `address` of this rank's own regions, and returns its base.
     fn find_own(&self, peer: &Peer, address: usize, transfer: &Transfer) -> Result<usize> {
         let (regions, mut refusal) = (self.exposure.regions.lock().unwrap(), None);
-        transfer.layout.for_each_run(0..transfer.layout.len(), |run| {
+        transfer.layout.plan.for_each_run(0..transfer.len, |run| {
             let outside = regions
                 .first_outside(Run { offset: run.offset.wrapping_add_unsigned(address), ..run });
             refusal = refusal

@@ -6,7 +6,7 @@
 use crate::control::Control;
 use crate::lock::Claim;
 use crate::region::{self, Regions};
-use crate::update::{Place, Stripes, Update};
+use crate::update::{COMPARE_SWAP, Place, Stripes, Update};
 use crate::wire::{Head, KIND, RECORD, Record, STATUS, Status, Whereabouts, ask};
 use bytemuck::{Zeroable, bytes_of, pod_read_unaligned};
 use farside_compat::{Datatype, Object, Result, abi};
@@ -144,7 +144,14 @@ impl<'a> Service<'a> {
         let update = matches!(record.ask, ask::ACCUMULATE | ask::GET_ACCUMULATE).then(|| {
             let basic = Object::<Datatype>::named(record.datatype).basic();
             let op = abi::NO_OP & !0xffff | i32::from(record.op);
-            basic.and_then(|basic| Update::new(op, basic)).expect("the origin has checked it")
+            let update = |basic| {
+                if op == COMPARE_SWAP {
+                    Update::compare_swap(basic)
+                } else {
+                    Update::new(op, basic)
+                }
+            };
+            basic.and_then(update).expect("the origin has checked it")
         });
         let sent = update
             .map_or(if record.ask == ask::PUT { len } else { 0 }, |update| update.operand_len(len));

@@ -3,8 +3,9 @@
 use crate::update::{Place, Update};
 use crate::wire::{Record, ask};
 use farside_compat::datatype::Bytes;
-use farside_compat::{Data, Datatype, Handle, Object, Result};
-use farside_runtime::copy_plan::Run;
+use farside_compat::{Data, Datatype, Handle, Object, Result, ensure, error};
+use farside_runtime::copy_plan::{CopyPlan, Run};
+use std::borrow::Cow;
 use std::ops::Range;
 use std::ptr::null_mut;
 
@@ -19,65 +20,41 @@ pub struct Target {
 }
 
 /// Where a target buffer's bytes lie, counted from its displacement.
-pub struct Layout {
-    /// Its addresses count from [`ZERO`](Self::ZERO).
-    data: Data,
+pub struct Layout<'a> {
+    pub plan: Cow<'a, CopyPlan>,
     /// From its lowest byte to past its highest.
     pub bounds: Range<i128>,
 }
 
-impl Layout {
-    /// Any address will do that is not mistaken for a null buffer.
-    const ZERO: usize = 1 << 12;
-
-    pub fn new(datatype: &Object<Datatype>, count: i64) -> Result<Self> {
-        let data = datatype.data(std::ptr::without_provenance_mut(Self::ZERO), count)?;
+impl<'a> Layout<'a> {
+    #[inline]
+    pub fn new(datatype: &'a Object<Datatype>, count: i64) -> Result<Self> {
+        datatype.check_committed()?;
         let (one, last) =
-            (datatype.true_bounds(), datatype.extent() as i128 * i128::from(count - 1));
-        Ok(Self { data, bounds: one.start as i128 + last.min(0)..one.end as i128 + last.max(0) })
-    }
-
-    pub fn len(&self) -> usize {
-        self.data.len()
-    }
-
-    pub fn is_dense(&self) -> bool {
-        self.data.plan().is_none()
-    }
-
-    /// What its plan counts from, or its first byte if it is dense.
-    pub fn start(&self) -> isize {
-        self.data.start().addr().wrapping_sub(Self::ZERO) as isize
-    }
-
-    /// Visits the places of these bytes of the packed form.
-    pub fn for_each_run(&self, bytes: Range<usize>, mut visit: impl FnMut(Run)) {
-        let start = self.start();
-        match self.data.plan() {
-            None => visit(Run {
-                offset: start + bytes.start as isize,
-                block: bytes.len(),
-                count: 1,
-                stride: 0,
-            }),
-            Some(plan) => plan.for_each_run(bytes, |run| {
-                visit(Run { offset: run.offset.wrapping_add(start), ..run })
-            }),
-        }
+            (datatype.true_bounds(), datatype.extent() as i128 * (i128::from(count) - 1));
+        let plan = match count {
+            1 => Cow::Borrowed(&**datatype.plan()),
+            _ => {
+                let fits = datatype.size().checked_mul(error::count(count, "count")?).is_some();
+                ensure!(fits, ERR_COUNT, "count {count} of {} is too large", datatype.label());
+                Cow::Owned(datatype.plan().repeated(count as usize, datatype.extent()))
+            }
+        };
+        Ok(Self { plan, bounds: one.start as i128 + last.min(0)..one.end as i128 + last.max(0) })
     }
 }
 
 /// One operation. A put has an operand, a get has a result, and an update may have both.
-pub struct Transfer {
+pub struct Transfer<'a> {
     pub update: Option<Update>,
     pub operand: Option<Data>,
     pub result: Option<Data>,
-    pub layout: Layout,
+    pub layout: Layout<'a>,
     /// How many packed bytes of the target it concerns.
     pub len: usize,
 }
 
-impl Transfer {
+impl Transfer<'_> {
     /// How many bytes at a time pass through a buffer, where both sides are scattered.
     const PIECE: usize = 16 << 10;
 
@@ -98,13 +75,15 @@ impl Transfer {
         }
     }
 
-    /// As [`Layout::for_each_run`], but no element of an update is cut.
+    /// As [`CopyPlan::for_each_run`], but no element of an update is cut.
     pub fn for_each_run(&self, bytes: Range<usize>, mut visit: impl FnMut(Run)) {
         let Some(Update { width, .. }) = self.update.filter(Update::has_gap) else {
-            return self.layout.for_each_run(bytes, visit);
+            return self.layout.plan.for_each_run(bytes, visit);
         };
         for first in bytes.step_by(width) {
-            self.layout.for_each_run(first..first + 1, |run| visit(Run { block: width, ..run }));
+            self.layout
+                .plan
+                .for_each_run(first..first + 1, |run| visit(Run { block: width, ..run }));
         }
     }
 
@@ -112,6 +91,7 @@ impl Transfer {
     ///
     /// # Safety
     /// All the target's bytes are mapped there.
+    #[inline]
     pub unsafe fn apply(&self, place: Place) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -122,28 +102,34 @@ impl Transfer {
         }
     }
 
+    #[inline]
     unsafe fn copy(&self, here: *mut u8) {
-        let puts = self.operand.is_some();
+        let (puts, target) = (self.operand.is_some(), &*self.layout.plan);
         let own = self.operand.as_ref().or(self.result.as_ref()).expect("it has one of the two");
-        let target = self.layout.data.clone().at(here.wrapping_offset(self.layout.start()));
-        let (dest, source) = if puts { (&target, own) } else { (own, &target) };
-        // SAFETY: both hold at least `len` bytes.
+        // SAFETY: both sides hold at least `len` bytes.
         unsafe {
-            match (dest.plan(), source.plan()) {
-                (_, None) => dest.write(0..self.len, source.start()),
-                (None, _) => source.read(0..self.len, dest.start()),
-                (Some(plan), Some(other)) if plan == other => {
-                    plan.for_each_run(0..self.len, |run| {
-                        let [to, from] =
-                            [dest, source].map(|side| side.start().wrapping_offset(run.offset));
-                        run.copy(to, from, (run.stride, run.stride));
-                    })
-                }
+            let target_side = |bytes, packed: *mut u8| match puts {
+                true => target.unpack(here, bytes, packed),
+                false => target.pack(here, bytes, packed),
+            };
+            let own_side = |bytes, packed: *mut u8| {
+                if puts { own.read(bytes, packed) } else { own.write(bytes, packed) }
+            };
+            match (own.plan(), target.as_block()) {
+                (None, _) => target_side(0..self.len, own.start()),
+                (_, Some(start)) => own_side(0..self.len, here.wrapping_offset(start)),
+                (Some(plan), _) if **plan == *target => target.for_each_run(0..self.len, |run| {
+                    let sides = if puts { [here, own.start()] } else { [own.start(), here] };
+                    let [to, from] = sides.map(|side| side.wrapping_offset(run.offset));
+                    run.copy(to, from, (run.stride, run.stride));
+                }),
                 _ => {
                     let mut buffer = Bytes::new(self.len.min(Self::PIECE));
+                    let (first, second): (&dyn Fn(_, _), &dyn Fn(_, _)) =
+                        if puts { (&own_side, &target_side) } else { (&target_side, &own_side) };
                     for bytes in self.pieces() {
-                        source.read(bytes.clone(), buffer.start());
-                        dest.write(bytes, buffer.start());
+                        first(bytes.clone(), buffer.start());
+                        second(bytes, buffer.start());
                     }
                 }
             }

@@ -11,7 +11,7 @@ use farside_runtime::copy_plan::Run;
 use farside_runtime::memory::{Anchor, LINE, PoolBlock};
 use farside_runtime::reduce::KernelFn;
 use farside_runtime::shm;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 /// The bytes that one stripe covers at a stretch.
 const GRANULE: usize = 8 << 10;
@@ -88,7 +88,7 @@ pub struct Update {
     pub datatype: Handle,
     /// The packed size of an element.
     pub width: usize,
-    kernel: Option<KernelFn>,
+    pub kernel: Option<KernelFn>,
 }
 
 /// Where the elements are: as mapped here, and for their owner.
@@ -101,15 +101,52 @@ pub struct Place<'a> {
 
 impl Update {
     /// `None` if the standard does not define it.
-    #[inline(always)]
+    #[inline]
     pub fn new(op: Handle, basic: &Basic) -> Option<Self> {
-        use abi::Element::{Byte, Logical, Signed, Unsigned};
+        if let Some(known) = Self::recall(op, basic.handle, basic.size) {
+            return Some(known).filter(|known| known.width != 0);
+        }
+        let kernel = farside_compat::op::kernel(op, basic)?.function;
+        Self::memo(op, basic.handle)?.store(kernel as *mut (), Ordering::Relaxed);
+        Some(Self { op, datatype: basic.handle, width: basic.size, kernel: Some(kernel) })
+    }
+
+    /// Where the kernel of a reduction is kept once it has been looked up.
+    #[inline(always)]
+    fn memo(op: Handle, datatype: Handle) -> Option<&'static AtomicPtr<()>> {
+        const REDUCTIONS: usize = (abi::REPLACE - abi::MAX) as usize;
+        static KERNELS: [[AtomicPtr<()>; REDUCTIONS]; abi::FIRST_INDEX] =
+            [const { [const { AtomicPtr::new(std::ptr::null_mut()) }; REDUCTIONS] };
+                abi::FIRST_INDEX];
+        KERNELS.get(abi::index_of(datatype))?.get(op.wrapping_sub(abi::MAX) as usize)
+    }
+
+    /// As [`new`](Self::new), if that has succeeded before or needs no kernel. The datatype exists.
+    #[inline(always)]
+    pub fn recall(op: Handle, datatype: Handle, width: usize) -> Option<Self> {
         let kernel = match op {
-            abi::REPLACE | abi::NO_OP if basic.size != 0 => None,
-            COMPARE_SWAP if matches!(basic.element, Signed | Unsigned | Logical | Byte) => None,
-            _ => Some(farside_compat::op::kernel(op, basic)?.function),
+            abi::REPLACE | abi::NO_OP => None,
+            // SAFETY: the pointer is null or a kernel.
+            _ => Some(unsafe {
+                std::mem::transmute::<*mut (), Option<KernelFn>>(
+                    Self::memo(op, datatype)?.load(Ordering::Relaxed),
+                )
+            }?),
         };
-        Some(Self { op, datatype: basic.handle, width: basic.size, kernel })
+        Some(Self { op, datatype, width, kernel })
+    }
+
+    /// `None` unless `basic` is an integer, logical or byte type of at most 8 bytes.
+    #[inline(always)]
+    pub fn compare_swap(basic: &Basic) -> Option<Self> {
+        use abi::Element::{Byte, Logical, Signed, Unsigned};
+        let fits = matches!(basic.element, Signed | Unsigned | Logical | Byte) && basic.size <= 8;
+        fits.then_some(Self {
+            op: COMPARE_SWAP,
+            datatype: basic.handle,
+            width: basic.size,
+            kernel: None,
+        })
     }
 
     /// Whether an element has padding inside. Each block of a [`Run`] is then one element, whose

@@ -28,6 +28,10 @@ pub struct Window {
     pub(crate) exposed: AtomicBool,
     /// Set by each `MPI_Win_lock`, so that other calls rarely have to look at every target.
     pub(crate) may_hold_locks: AtomicBool,
+    /// A store to a target may have been made since the last flush. With `threads` it stays set.
+    pub(crate) written: AtomicBool,
+    /// Calls may come from several threads at once.
+    pub(crate) threads: bool,
     pub(crate) turns: AtomicU8,
     pub(crate) completions_due: AtomicU32,
     pub(crate) busy_peers: AtomicUsize,

@@ -39,7 +39,15 @@ impl Kernel {
             count: usize,
         ) {
             // SAFETY: the contract of `Combine::combine`.
-            unsafe { combine(out.cast(), left.cast(), right.cast(), count, O::apply) }
+            unsafe {
+                let (out, left, right) = (out.cast::<T>(), left.cast::<T>(), right.cast::<T>());
+                match count {
+                    1 => {
+                        out.write_unaligned(O::apply(left.read_unaligned(), right.read_unaligned()))
+                    }
+                    _ => combine(out, left, right, count, O::apply),
+                }
+            }
         }
         Self { width: size_of::<T>(), function: function::<T, O> }
     }

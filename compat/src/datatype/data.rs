@@ -119,12 +119,6 @@ impl Data {
         Self { start, len, plan: None }
     }
 
-    /// The same layout from another [`start`](Self::start).
-    #[must_use]
-    pub fn at(self, start: *mut u8) -> Self {
-        Self { start, ..self }
-    }
-
     fn shifted(self, bytes: isize) -> Self {
         Self { start: self.start.wrapping_offset(bytes), ..self }
     }

@@ -93,6 +93,21 @@ fn entry_point(name: &str, Body { arguments, returns, expression, wide }: &Body)
     if let Some(returns) = returns {
         return format!("{front} -> {returns} {{ {expression} }}\n");
     }
+    if let Some((shortcut, expression)) = expression.split_once(" or else ") {
+        let general = Body {
+            arguments: arguments.clone(),
+            returns: None,
+            expression: expression.into(),
+            wide: *wide,
+        };
+        let general =
+            entry_point(name, &general).replace("#[unsafe(no_mangle)]", "#[inline(never)]");
+        let names = each(&|argument| Some(format!("{}, ", argument.name)));
+        return format!(
+            "{front} -> c_int {{\n{general}    if quickly(#[inline(always)] || unsafe {{ {shortcut} }}) {{ return abi::SUCCESS; }}\n    \
+             unsafe {{ farside_{name}({names}) }}\n}}\n"
+        );
+    }
     let conversions = each(&|argument| {
         Some(format!("let {} = {}; ", argument.name, argument.converted.as_ref()?))
     });

@@ -11,6 +11,7 @@ const TABLES: &[&str] = &[
 ];
 
 /// How Rust sees a parameter.
+#[derive(Clone)]
 pub(super) struct Argument {
     pub(super) name: String,
     pub(super) rust_type: String,
