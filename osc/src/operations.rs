@@ -152,23 +152,15 @@ impl Window {
         {
             return None;
         }
-        let update = Update::compare_swap(basic)?;
+        Update::compare_swap(basic)?;
         let (peer, here, offset) = self.shortcut(&target, basic.size)?;
         let place = peer.place(here, offset)?;
         self.written.store(true, Relaxed);
         // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
         unsafe {
             match basic.size {
-                8 => Update { width: 8, ..update }.apply_one(
-                    place,
-                    operands(new, expected, 8).as_ptr(),
-                    result,
-                ),
-                4 => Update { width: 4, ..update }.apply_one(
-                    place,
-                    operands(new, expected, 4).as_ptr(),
-                    result,
-                ),
+                8 => place.compare_swap(new, expected, result, 8),
+                4 => place.compare_swap(new, expected, result, 4),
                 _ => return None,
             }
         }
@@ -212,7 +204,9 @@ impl Window {
         observe::transfer(Flow::Atomic, peer.pe, width);
         // SAFETY: the caller's promise.
         unsafe {
-            let mut both = operands(new, expected, width);
+            let mut both = [0; 16];
+            shm::copy(both.as_mut_ptr(), new, width);
+            shm::copy(both.as_mut_ptr().add(width), expected, width);
             let operand = Some(Data::dense(both.as_mut_ptr(), 2 * width));
             let (result, layout) = (Some(Data::dense(result, width)), Layout::new(datatype, 1)?);
             let transfer = Transfer { update: Some(update), operand, result, layout, len: width };
@@ -242,18 +236,6 @@ impl Window {
         // SAFETY: the caller's promise.
         unsafe { self.issue(peer, call.target.displacement, &transfer, promptly) }
     }
-}
-
-/// The two values of a compare-and-swap, side by side. Each has at most 8 bytes.
-#[inline(always)]
-unsafe fn operands(new: *const u8, expected: *const u8, width: usize) -> [u8; 16] {
-    let mut both = [0; 16];
-    // SAFETY: the caller's promise.
-    unsafe {
-        shm::copy(both.as_mut_ptr(), new, width);
-        shm::copy(both.as_mut_ptr().add(width), expected, width);
-    }
-    both
 }
 
 /// Issues an operation, and returns a request that completes once its buffers are free.

@@ -81,6 +81,21 @@ impl Drop for Held<'_> {
 /// Stands for compare-and-swap among the operations. Its operand is followed by the value to compare.
 pub const COMPARE_SWAP: Handle = abi::NO_OP + 1;
 
+/// Compare-and-swap of `len` bytes, at most 8, that nobody else touches meanwhile.
+#[inline(always)]
+unsafe fn swap_if_equal(target: *mut u8, new: *const u8, expected: *const u8, old: *mut u8, len: usize) {
+    let (mut seen, mut wanted) = (0_u64, 0_u64);
+    // SAFETY: the caller's promise.
+    unsafe {
+        shm::copy((&raw mut seen).cast(), target, len);
+        expected.copy_to_nonoverlapping((&raw mut wanted).cast(), len);
+        if seen == wanted {
+            shm::copy(target, new, len);
+        }
+        old.copy_from_nonoverlapping((&raw const seen).cast(), len);
+    }
+}
+
 /// A predefined operation on a predefined datatype.
 #[derive(Clone, Copy)]
 pub struct Update {
@@ -88,7 +103,7 @@ pub struct Update {
     pub datatype: Handle,
     /// The packed size of an element.
     pub width: usize,
-    pub kernel: Option<KernelFn>,
+    kernel: Option<KernelFn>,
 }
 
 /// Where the elements are: as mapped here, and for their owner.
@@ -97,6 +112,19 @@ pub struct Place<'a> {
     pub here: *mut u8,
     pub there: usize,
     pub stripes: &'a Stripes,
+}
+
+impl Place<'_> {
+    /// Compare-and-swap of the `len` bytes here, which are at most 8.
+    ///
+    /// # Safety
+    /// They are window memory, and each buffer has as many.
+    #[inline(always)]
+    pub unsafe fn compare_swap(self, new: *const u8, expected: *const u8, old: *mut u8, len: usize) {
+        let _held = self.stripes.hold(self.there);
+        // SAFETY: the caller's promise.
+        unsafe { swap_if_equal(self.here, new, expected, old, len) };
+    }
 }
 
 impl Update {
@@ -173,13 +201,7 @@ impl Update {
         // SAFETY: the caller's promise.
         unsafe {
             if self.op == COMPARE_SWAP {
-                let (mut seen, mut expected) = (0_u64, 0_u64);
-                shm::copy((&raw mut seen).cast(), target, len);
-                shm::copy((&raw mut expected).cast(), operand.add(len), len);
-                if seen == expected {
-                    shm::copy(target, operand, len);
-                }
-                return shm::copy(old, (&raw const seen).cast(), len);
+                return swap_if_equal(target, operand, operand.add(len), old, len);
             }
             if !old.is_null() {
                 shm::copy(old, target, len);

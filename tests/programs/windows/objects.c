@@ -54,6 +54,8 @@ static void queries(void)
     CHECK(has_hint(win, "no_locks", "true"));
     MPI_Win_set_name(win, "halo"), MPI_Win_get_name(win, name, &len);
     CHECK(len == 4 && !strcmp(name, "halo") && MPI_Win_f2c(MPI_Win_c2f(win)) == win);
+    MPI_Win_get_name(MPI_WIN_NULL, name, &len);
+    CHECK(!strcmp(name, "MPI_WIN_NULL"));
     MPI_Win_get_group(win, &own), MPI_Comm_group(WORLD, &all), MPI_Group_compare(own, all, &same);
     CHECK(same == MPI_IDENT);
     MPI_Group_free(&own), MPI_Group_free(&all);

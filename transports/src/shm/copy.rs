@@ -88,7 +88,7 @@ pub unsafe fn store<T: Copy>(dest: *mut T, value: T) {
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-pub(super) unsafe fn move_word<const N: usize>(dest: *mut u8, source: *const u8) {
+unsafe fn move_word<const N: usize>(dest: *mut u8, source: *const u8) {
     // SAFETY: the caller vouches for both addresses.
     unsafe { arch::store::<N>(dest, arch::load::<N>(source)) }
 }
