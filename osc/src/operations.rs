@@ -93,6 +93,8 @@ impl Window {
             [call.operand, call.result].map(|side| side.map_or(null_mut(), |side| side.start));
         if call.operand.is_some() {
             self.written.store(true, Relaxed);
+        } else if call.result.is_none() {
+            return None;
         }
         // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
         unsafe {
@@ -230,7 +232,7 @@ impl Window {
         let transfer = unsafe { check(&call)? };
         let Some(peer) = self.accessible(call.target.rank)? else { return Ok(Issued::Done) };
         observe::transfer(call.flow(), peer.pe, transfer.len);
-        if transfer.len == 0 || transfer.operand.is_none() && transfer.result.is_none() {
+        if transfer.len == 0 {
             return Ok(Issued::Done);
         }
         // SAFETY: the caller's promise.
@@ -307,6 +309,11 @@ unsafe fn check_update(
         predefined,
         ERR_OP,
         "operation {op:#x} is the program's, and windows take only predefined ones"
+    );
+    ensure!(
+        op != abi::NO_OP || call.result.is_some(),
+        ERR_OP,
+        "MPI_NO_OP needs a call that fetches"
     );
     if target.size() == 0 || call.target.count == 0 {
         return Ok(None);

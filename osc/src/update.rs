@@ -83,7 +83,13 @@ pub const COMPARE_SWAP: Handle = abi::NO_OP + 1;
 
 /// Compare-and-swap of `len` bytes, at most 8, that nobody else touches meanwhile.
 #[inline(always)]
-unsafe fn swap_if_equal(target: *mut u8, new: *const u8, expected: *const u8, old: *mut u8, len: usize) {
+unsafe fn swap_if_equal(
+    target: *mut u8,
+    new: *const u8,
+    expected: *const u8,
+    old: *mut u8,
+    len: usize,
+) {
     let (mut seen, mut wanted) = (0_u64, 0_u64);
     // SAFETY: the caller's promise.
     unsafe {
@@ -120,7 +126,13 @@ impl Place<'_> {
     /// # Safety
     /// They are window memory, and each buffer has as many.
     #[inline(always)]
-    pub unsafe fn compare_swap(self, new: *const u8, expected: *const u8, old: *mut u8, len: usize) {
+    pub unsafe fn compare_swap(
+        self,
+        new: *const u8,
+        expected: *const u8,
+        old: *mut u8,
+        len: usize,
+    ) {
         let _held = self.stripes.hold(self.there);
         // SAFETY: the caller's promise.
         unsafe { swap_if_equal(self.here, new, expected, old, len) };
@@ -275,6 +287,21 @@ impl Update {
                     .iter()
                     .for_each(|&(at, to, len)| shm::copy(target.add(to), packed.add(at), len));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn disjoint_stretches_rarely_share_a_stripe_whatever_their_distance() {
+        let stripes = Stripes([const { Stripe(AtomicBool::new(false)) }; STRIPES]);
+        for distance in (0..20).map(|shift| GRANULE << shift) {
+            let stripe_of = |i| std::ptr::from_ref(stripes.hold(0x7f12_3456_7000 + i * distance).0);
+            let distinct: std::collections::HashSet<_> = (0..32).map(stripe_of).collect();
+            assert!(distinct.len() >= 16, "{} stripes at a distance of {distance}", distinct.len());
         }
     }
 }

@@ -6,9 +6,10 @@
 
 use super::procfs;
 use farside_transports::shm::{self, MemoryFile};
+use rustix::mm::{MapFlags, ProtFlags};
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd};
+
 use std::ptr::with_exposed_provenance_mut as pointer;
 
 /// A file that adopted pages live in.
@@ -76,13 +77,13 @@ impl Backing {
         Ok(())
     }
 
-    /// Maps the file over `stretch`, with `MAP_SHARED` or `MAP_PRIVATE` as its `sharing`.
+    /// Maps the file over `stretch`, shared or private.
     ///
     /// # Safety
     /// The file holds what the pages hold, until the call has returned.
-    pub unsafe fn map(&self, stretch: &Stretch, sharing: libc::c_int) {
+    pub unsafe fn map(&self, stretch: &Stretch, sharing: MapFlags) {
         // SAFETY: the caller's promise.
-        unsafe { replace(&stretch.pages, sharing, self.file.as_fd().as_raw_fd(), stretch.offset) }
+        unsafe { replace(&stretch.pages, sharing, Some((&self.file, stretch.offset))) }
     }
 
     /// Copies `stretch`, which is mapped at `source`, to the zeros at `dest`. Holes are skipped,
@@ -107,17 +108,29 @@ impl Backing {
     }
 }
 
-/// Puts another mapping in the place of `pages`. It goes through libc, where registration caches
-/// see it. After a failure the old pages may be gone, so that ends the job.
+/// Puts a stretch of a file, or else zeros, in the place of `pages`. After a failure the old pages
+/// may be gone, so that ends the job.
+///
+/// It does not go through libc, where a network library's hook could write the very pages. Such a
+/// hook has nothing to learn, because pinned pages never move.
 ///
 /// # Safety
 /// Nothing relies on contents that the new mapping lacks.
-pub(super) unsafe fn replace(pages: &Range<usize>, flags: libc::c_int, fd: i32, offset: usize) {
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_FIXED);
+pub(super) unsafe fn replace(
+    pages: &Range<usize>,
+    flags: MapFlags,
+    from: Option<(&MemoryFile, usize)>,
+) {
+    let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, flags | MapFlags::FIXED);
     let (at, len) = (pointer(pages.start), pages.len());
     // SAFETY: the caller's promise.
-    if unsafe { libc::mmap(at, len, access, flags, fd, offset as i64) } == libc::MAP_FAILED {
-        let cause = io::Error::last_os_error();
-        crate::fatal("memory", format_args!("cannot move the pages at {pages:#x?}: {cause}"));
+    let mapped = unsafe {
+        match from {
+            Some((file, offset)) => rustix::mm::mmap(at, len, access, flags, file, offset as u64),
+            None => rustix::mm::mmap_anonymous(at, len, access, flags),
+        }
+    };
+    if let Err(cause) = mapped {
+        crate::fatal("memory", format_args!("cannot move the pages at {pages:x?}: {cause}"));
     }
 }

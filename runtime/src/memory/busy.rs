@@ -15,6 +15,7 @@ use super::threads::{self, Census, Freezer, Parked};
 use super::{HUGE_PAGE, PoolBlock, fork};
 use crate::Job;
 use farside_transports::library::without_signals;
+use rustix::mm::MapFlags;
 use rustix::thread::futex;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -191,7 +192,7 @@ unsafe fn move_pages(
     unsafe {
         let saved = moves.iter().try_for_each(|(stretch, zeros)| backing.save(stretch, zeros));
         saved.or(Err("shared memory is short"))?;
-        moves.iter().for_each(|(stretch, _)| backing.map(stretch, libc::MAP_SHARED));
+        moves.iter().for_each(|(stretch, _)| backing.map(stretch, MapFlags::SHARED));
     }
     Ok(())
 }
@@ -300,7 +301,7 @@ unsafe fn make_anonymous(home: &Home, stretch: &Stretch) {
         std::hint::black_box((stretch.clone(), home.addresses.start + stretch.offset));
     // SAFETY: the file still has the contents.
     unsafe {
-        adopt::replace(&stretch.pages, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+        adopt::replace(&stretch.pages, MapFlags::PRIVATE, None);
         backing.copy_out(&stretch, source, stretch.pages.start);
     }
 }
@@ -314,7 +315,7 @@ unsafe fn make_private(home: &Home, stretch: &Stretch) -> bool {
     let (Range { start, end }, page) = (stretch.pages.clone(), rustix::param::page_size());
     // SAFETY: the new mapping shows the same pages, and the advice changes no contents.
     let copied = unsafe {
-        home.backing.map(stretch, libc::MAP_PRIVATE);
+        home.backing.map(stretch, MapFlags::PRIVATE);
         libc::madvise(pointer(start), end - start, libc::MADV_POPULATE_WRITE) == 0
     };
     // A thread that sleeps on a process-shared lock beside the region knows it by the file. Woken,

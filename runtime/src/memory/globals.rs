@@ -4,6 +4,7 @@ use super::adopt::{Backing, Stretch};
 use super::{fork, hazards, image};
 use farside_transports::library::without_signals;
 use farside_transports::shm::MemoryFile;
+use rustix::mm::MapFlags;
 use std::io;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -80,7 +81,7 @@ impl Globals {
                     image::zero_filled().find(|zeros| hazards::overlap(zeros, &stretch.pages));
                 backing.save(&stretch, &zeros.unwrap_or_default())?;
             }
-            let sharing = libc::MAP_SHARED | libc::MAP_NORESERVE;
+            let sharing = MapFlags::SHARED | MapFlags::NORESERVE;
             self.stretches().for_each(|stretch| backing.map(&stretch, sharing));
             io::Result::Ok(())
         })?;

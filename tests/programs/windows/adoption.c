@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <shmem.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -312,9 +313,10 @@ static void unsuitable_memory(void)
 static void shared_from_the_start(void)
 {
     static long global;
-    long *memory[2] = {&global}, *theirs;
+    shmem_init();
+    long *memory[3] = {&global, NULL, shmem_malloc(8)}, *theirs;
     MPI_Alloc_mem(8, MPI_INFO_NULL, memory + 1);
-    for (int i = 0, unit; i < 2; i++) {
+    for (int i = 0, unit; i < 3; i++) {
         MPI_Aint size;
         *memory[i] = me;
         MPI_Win win = expose(memory[i], 8);
@@ -322,7 +324,7 @@ static void shared_from_the_start(void)
         CHECK(size == 8 && *theirs == next);
         MPI_Win_free(&win);
     }
-    MPI_Free_mem(memory[1]);
+    MPI_Free_mem(memory[1]), shmem_free(memory[2]), shmem_finalize();
 }
 
 static char *never_freed;

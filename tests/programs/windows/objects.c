@@ -197,6 +197,7 @@ static void epochs(void)
     FAILS(TYPE, MPI_Accumulate(&me, 1, MPI_INT, next, w.base[next], 1, MPI_FLOAT, MPI_SUM, win));
     FAILS(TYPE, MPI_Compare_and_swap(&me, &me, &flag, MPI_FLOAT, next, w.base[next], win));
     FAILS(OP, MPI_Accumulate(&me, 1, MPI_INT, next, w.base[next], 1, MPI_INT, MPI_OP_NULL, win));
+    FAILS(OP, MPI_Accumulate(&me, 1, MPI_INT, next, w.base[next], 1, MPI_INT, MPI_NO_OP, win));
     MPI_Win_unlock_all(win);
     FAILS(LOCKTYPE, MPI_Win_lock(0, me, 0, win));
     FAILS(ASSERT, MPI_Win_lock_all(MPI_MODE_NOPUT, win));

@@ -203,6 +203,30 @@ static void atomicity(void)
     }
 }
 
+/* Single elements take a path of their own. */
+static void words(void)
+{
+    static const MPI_Datatype types[] = {MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T};
+    for (enum kind kind = 0; kind < KINDS; kind++) {
+        struct window w = open_window(kind, 16);
+        MPI_Win_lock_all(0, w.win);
+        for (int i = 0; i < 8; i++) {
+            MPI_Datatype type = types[i % 4];
+            MPI_Aint at = w.base[next] + i;
+            uint64_t mask = ~0UL >> (64 - (8 << i % 4)), first = 0x1122334455667788, second = ~first, seen[4] = {0};
+            MPI_Put(&first, 1, type, next, at, 1, type, w.win), MPI_Win_flush(next, w.win);
+            MPI_Compare_and_swap(&second, &second, seen, type, next, at, w.win);
+            MPI_Compare_and_swap(&second, &first, seen + 1, type, next, at, w.win);
+            MPI_Fetch_and_op(&second, seen + 2, type, next, at, MPI_BXOR, w.win), MPI_Win_flush(next, w.win);
+            MPI_Get(seen + 3, 1, type, next, at, 1, type, w.win), MPI_Win_flush_local(next, w.win);
+            CHECK(seen[0] == (first & mask) && seen[1] == seen[0] && seen[2] == (second & mask) && seen[3] == 0);
+        }
+        MPI_Win_unlock_all(w.win), MPI_Barrier(WORLD);
+        CHECK(((uint64_t *)w.memory)[0] == 0 && ((uint64_t *)w.memory)[1] == 0);
+        close_window(&w);
+    }
+}
+
 /* Accumulates from one origin take effect in order, long or short, with no flush between them. */
 static void ordering(void)
 {
@@ -331,7 +355,7 @@ static void group_epochs(void)
 int main(int argc, char **argv)
 {
     static const struct test tests[] = {
-        TEST(layouts), TEST(reductions), TEST(atomicity), TEST(ordering), TEST(mixed_locks),
+        TEST(layouts), TEST(reductions), TEST(words), TEST(atomicity), TEST(ordering), TEST(mixed_locks),
         TEST(reader_behind_a_stalled_writer), TEST(target_never_calls), TEST(group_epochs),
     };
     return run_tests(argc, argv, MPI_THREAD_MULTIPLE, tests, COUNT(tests));

@@ -42,7 +42,8 @@ fn an_ordinary_user_gets_adoption_only_with_one_thread() {
 #[test]
 fn a_library_that_is_loaded_late_moves_only_whole_pages() {
     let folder = "tests/programs/windows";
-    let (source, flags) = (format!("{folder}/adoption.c"), ["-shared", "-fPIC", "-pthread"]);
+    let (source, flags) =
+        (format!("{folder}/adoption.c"), ["-shared", "-fPIC", "-pthread", "-lshmem"]);
     let library = Program::build_with(&mut tool("mpicc"), &source, &flags);
     let loader =
         Program::build_with(&mut Command::new("cc"), &format!("{folder}/loader.c"), &["-ldl"]);

@@ -1,6 +1,7 @@
 //! MPI programs that use windows, on one node and across nodes.
 
 mod adoption;
+mod coarrays;
 
 use farside_tests::{Program, Route, Run, routes, tool};
 use std::sync::{Mutex, MutexGuard};
@@ -12,7 +13,7 @@ fn turn() -> MutexGuard<'static, ()> {
 }
 
 fn build(source: &str) -> Program {
-    Program::build_with(&mut tool("mpicc"), source, &["-pthread"])
+    Program::build_with(&mut tool("mpicc"), source, &["-pthread", "-lshmem"])
 }
 
 /// Builds one of `tests/programs/windows`.
@@ -53,6 +54,11 @@ fn many_large_and_empty_things_work_and_nothing_leaks() {
         let _turn = turn();
         limits.on(2).envs(route).run().succeeds();
     }
+}
+
+#[test]
+fn a_lock_a_few_operations_and_the_unlock_are_one_packet() {
+    passes(&program("packets"), &[], networks().into_iter().step_by(2));
 }
 
 #[test]

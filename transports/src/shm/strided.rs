@@ -60,7 +60,15 @@ pub unsafe fn copy_strided(dest: *mut u8, source: *const u8, shape: &Strided) {
 #[inline(always)]
 unsafe fn each_word<T: Copy>(dest: *mut u8, source: *const u8, shape: &Strided) {
     // SAFETY: the caller's promise.
-    unsafe { each_block(dest, source, shape, |from| load::<T>(from.cast()), |to, word| store(to.cast(), word)) }
+    unsafe {
+        each_block(
+            dest,
+            source,
+            shape,
+            |from| load::<T>(from.cast()),
+            |to, word| store(to.cast(), word),
+        )
+    }
 }
 
 /// Calls `take` on each source block, and `give` on its destination. It takes four before it gives
