@@ -14,8 +14,8 @@ use crate::window::{Window, check_memory};
 use bytemuck::{Pod, Zeroable};
 use farside_collectives::Group;
 use farside_compat::{Comm, Error, Handle, Info, Ref, Result, abi, ensure, error, memory, world};
+use farside_runtime::Job;
 use farside_runtime::memory::{HUGE_PAGE, PoolBlock};
-use farside_runtime::{Job, observe};
 use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::{Arc, Mutex};
 
@@ -274,8 +274,6 @@ impl Window {
             attributes: Default::default(),
             handler: Default::default(),
         };
-        let handle = Ref::new(window).into_handle();
-        observe::created("windows", handle as _);
-        Ok((handle, pointer(card.base)))
+        Ok((Ref::new(window).into_handle(), pointer(card.base)))
     }
 }

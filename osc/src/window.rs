@@ -8,7 +8,7 @@ use farside_compat::attribute::{Attributed, Attributes};
 use farside_compat::errhandler::{Handled, HandlerSlot};
 use farside_compat::object::Kind;
 use farside_compat::{Error, Group, Handle, Info, Object, Result, abi, ensure, error, kind, world};
-use farside_runtime::{Job, observe};
+use farside_runtime::Job;
 use std::ffi::c_void;
 use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::atomic::Ordering::Relaxed;
@@ -55,6 +55,7 @@ pub struct Window {
 
 impl Kind for Window {
     kind!(Window, WIN_NULL, ERR_WIN, "window");
+    const LEAKED: Option<&str> = Some("windows");
 
     fn excuse() -> Result {
         world::check_running()
@@ -218,7 +219,7 @@ impl Window {
             let mut group = window.group.lock().unwrap().take().expect("it is freed once");
             let closed = group.barrier().and_then(|()| group.close());
             serve::close(window.id);
-            observe::destroyed("windows", window.handle() as _);
+
             Ok(closed?)
         };
         // SAFETY: the caller's promise.

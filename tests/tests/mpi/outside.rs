@@ -98,3 +98,9 @@ fn mpi4py_passes_its_local_tests() {
                    mpimem|msgspec|objmodel|op|pack|status|threads";
     mpi4py_passes(1, modules, 300);
 }
+
+#[test]
+fn mpi4py_uses_windows() {
+    mpi4py_passes(2, "rma|rma_nb|win", 150);
+    mpi4py_passes(3, "rma|rma_nb|win|util_sync", 220);
+}

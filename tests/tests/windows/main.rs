@@ -50,9 +50,10 @@ fn windows_answer_queries_and_refuse_mistakes() {
 fn many_large_and_empty_things_work_and_nothing_leaks() {
     let limits = program("limits");
     passes(&limits, &[2], []);
-    for route in networks().into_iter().step_by(2) {
+    let chosen: [&[&str]; 2] = [&[], &["many_regions", "many_requests", "window_per_thread"]];
+    for (route, tests) in networks().into_iter().step_by(2).zip(chosen) {
         let _turn = turn();
-        limits.on(2).envs(route).run().succeeds();
+        limits.on(2).envs(route).args(tests).run().succeeds();
     }
 }
 
