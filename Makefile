@@ -1,6 +1,7 @@
 # Builds Farside into build/stage, a complete tree that `make install` copies.
 
 PREFIX ?= /usr/local
+DIST ?= dist
 CARGO ?= cargo
 CFLAGS ?= -O2
 
@@ -51,8 +52,8 @@ install: all
 	cp -RP --remove-destination $(STAGE)/. "$(DESTDIR)$(PREFIX)"
 
 dist: all
-	mkdir -p dist
-	tar -czf dist/farside-$(VERSION)-$$(uname -m).tar.gz --owner=0 --group=0 -C build \
+	mkdir -p "$(DIST)"
+	tar -czf "$(DIST)"/farside-$(VERSION)-$$(uname -m).tar.gz --owner=0 --group=0 -C build \
 		--transform 's,^stage,farside-$(VERSION),S' stage
 
 clean:

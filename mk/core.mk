@@ -3,10 +3,12 @@
 COMMANDS := $(basename $(notdir $(wildcard tools/src/bin/*)))
 WRAPPER_NAMES := oshc++ oshCC oshcxx mpicc mpicxx mpic++
 LAUNCHER_NAMES := mpiexec mpirun
+MAN := $(STAGE)/share/man/man1
 CORE_OBJECTS := $(patsubst c-api/c/%.c,build/%.o,$(wildcard c-api/c/*.c))
 
 stage: $(STAGE)/lib/libfarside.so $(STAGE)/share/doc/farside/README.md
 stage: $(addprefix $(STAGE)/bin/,$(COMMANDS) $(WRAPPER_NAMES) $(LAUNCHER_NAMES))
+stage: $(patsubst %,$(MAN)/%.1,$(COMMANDS) $(WRAPPER_NAMES) $(LAUNCHER_NAMES))
 
 # Links the stubs in $< into the thin library $@, which finds the core beside itself.
 LINK_STUBS = $(CC) $(LDFLAGS) -shared -o $@ $< -Wl,-soname,$(@F) -Wl,-rpath,'$$ORIGIN' -L$(STAGE)/lib -lfarside
@@ -33,6 +35,15 @@ $(addprefix $(STAGE)/bin/,$(WRAPPER_NAMES)): | $(STAGE)/bin/oshcc
 $(addprefix $(STAGE)/bin/,$(LAUNCHER_NAMES)): | $(STAGE)/bin/oshrun
 	ln -sf oshrun $@
 
+$(MAN)/%.1: tools/man/%.1
+	install -D -m 644 $< $@
+
+$(patsubst %,$(MAN)/%.1,$(WRAPPER_NAMES)): | $(MAN)/oshcc.1
+	ln -sf oshcc.1 $@
+
+$(patsubst %,$(MAN)/%.1,$(LAUNCHER_NAMES)): | $(MAN)/oshrun.1
+	ln -sf oshrun.1 $@
+
 $(STAGE)/include/%: $(GENERATED)/include/%
 	install -D -m 644 $< $@
 
@@ -40,6 +51,6 @@ $(STAGE)/lib/%: c-api/packaging/% Cargo.toml
 	mkdir -p $(@D)
 	sed 's/@VERSION@/$(VERSION)/' $< > $@
 
-$(STAGE)/share/doc/farside/README.md: README.md $(wildcard LICENSE-* CHANGELOG.md docs/* examples/*.c examples/*.h)
+$(STAGE)/share/doc/farside/README.md: README.md $(wildcard LICENSE-* CHANGELOG.md docs/* examples/*.c examples/*.h examples/*.rs examples/*/*.rs)
 	mkdir -p $(@D)
 	cp -R --parents $^ $(@D)

@@ -3,6 +3,7 @@
 mod building;
 mod failures;
 mod memory;
+mod release;
 mod routes;
 mod routines;
 
