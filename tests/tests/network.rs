@@ -118,3 +118,17 @@ fn a_job_runs_on_two_hosts_and_a_cut_link_ends_it() {
         assert!(named && !outcome.stderr.contains("status 0"), "{outcome}");
     }
 }
+
+#[test]
+fn a_random_program_survives_the_loss_of_one_packet_in_twenty() {
+    if !(have_root() && have("mpiexec.hydra") && have("ip") && have("nft")) {
+        return;
+    }
+    let random = Program::build("tests/programs/abuse/random.c");
+    let rules = "add table ip loss; add chain ip loss in { type filter hook input priority 0; }; \
+        add rule ip loss in iifname net0 numgen random mod 20 0 drop";
+    let script = format!(r#"nft '{rules}' && run -n 2 "$PROGRAM" 1 1"#);
+    for route in transports() {
+        assert!(on_two_hosts(&random, route, &script).run().succeeds().stdout.contains("rounds"));
+    }
+}

@@ -8,7 +8,7 @@ fn address_sanitizer_reports_nothing() {
     let flags = ["-fsanitize=address"];
     let globals =
         Program::build_with(&mut tool("oshcc"), "tests/programs/shmem/plain_routines.c", &flags);
-    let random = program("random", &flags);
+    let random = program("random", &[flags[0], "-DWINDOWS", "-lmpi"]);
     let _alone = alone();
     assert_eq!(globals.on(2).run().succeeds().stderr, "");
     assert_eq!(random.on(2).args(["1", "0"]).run().succeeds().stderr, "");

@@ -21,17 +21,21 @@ fn compiles_and_runs_its_examples(tree: &Path) {
         command.env_clear().env("PATH", "/usr/bin:/bin");
         command
     };
-    let example = tree.join("share/doc/farside/examples/histogram.c");
-    let program = Program::build_with(&mut bare("oshcc"), example.to_str().unwrap(), &[]);
-    assert!(
-        bare("oshrun")
-            .args(["-n", "2"])
-            .arg(program.path())
-            .run()
-            .succeeds()
-            .stdout
-            .contains("correct")
-    );
+    for (compiler, launcher, example) in
+        [("oshcc", "oshrun", "histogram.c"), ("mpicc", "mpiexec", "work_queue.c")]
+    {
+        let example = tree.join("share/doc/farside/examples").join(example);
+        let program = Program::build_with(&mut bare(compiler), example.to_str().unwrap(), &[]);
+        assert!(
+            bare(launcher)
+                .args(["-n", "2"])
+                .arg(program.path())
+                .run()
+                .succeeds()
+                .stdout
+                .contains("correct")
+        );
+    }
 }
 
 #[test]
