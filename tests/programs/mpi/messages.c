@@ -91,6 +91,31 @@ static void probes_and_cancels(void)
     CHECK(got == previous && message == MPI_MESSAGE_NULL);
 }
 
+/* An unexpected message is received while a later one from the same rank is half way through. */
+static void receives_interleave(void)
+{
+    enum { LENGTH = 16000 };
+    int *values = filled(2 * LENGTH, 0), *in = filled(LENGTH, 1), flag;
+    MPI_Datatype slow;
+    MPI_Type_vector(LENGTH, 1, 2, MPI_INT, &slow), MPI_Type_commit(&slow);
+    for (int round = 0; round < 50 && me < 2; round++) {
+        MPI_Request request;
+        if (me == 0) {
+            MPI_Sendrecv(&round, 1, MPI_INT, 1, 1, NULL, 0, MPI_INT, 1, 0, WORLD, IGNORE);
+            MPI_Send(values, 1, slow, 1, 2, WORLD);
+            continue;
+        }
+        in[0] = in[LENGTH - 1] = -1;
+        MPI_Irecv(in, LENGTH, MPI_INT, 0, 2, WORLD, &request);
+        MPI_Probe(0, 1, WORLD, IGNORE), MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+        while (*(volatile int *)in == -1)
+            MPI_Request_get_status(request, &flag, IGNORE);
+        MPI_Recv(&flag, 1, MPI_INT, 0, 1, WORLD, IGNORE), MPI_Wait(&request, IGNORE);
+        CHECK(flag == round && in[LENGTH - 1] == 2 * LENGTH - 2);
+    }
+    MPI_Type_free(&slow), free(values), free(in);
+}
+
 static int query(void *calls, MPI_Status *status) { return ++*(int *)calls, MPI_Status_set_elements(status, MPI_INT, 5); }
 static int release(void *calls) { return *(int *)calls += 10, MPI_SUCCESS; }
 
@@ -197,7 +222,7 @@ int main(int argc, char **argv)
     else
         long_queues_match_in_reverse(0), long_queues_match_in_reverse(1), a_flood_holds_the_sender_back();
     if (size > 1)
-        a_rank_in_a_barrier_keeps_sending();
+        receives_interleave(), a_rank_in_a_barrier_keeps_sending();
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     truncation_writes_only_what_fits();
     return MPI_Finalize();

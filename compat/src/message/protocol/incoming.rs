@@ -107,7 +107,7 @@ impl Engine {
         (slot.state, slot.moved, slot.goal) = (State::Active, 0, len);
         self.fill(id, first);
         let peer = &mut self.peers[pe];
-        (peer.filling, peer.owed) = (id, peer.owed + len + OVERHEAD);
+        peer.owed += len + OVERHEAD;
         if peer.owed >= self.refund {
             let owed = std::mem::take(&mut peer.owed);
             self.control(pe, Header::plain(CREDIT, owed as u32), [0; 2]);
@@ -141,6 +141,7 @@ impl Engine {
             if header.kind != EAGER {
                 self.handle(pe, header, payload);
             } else if let Some((_, id)) = self.posted.take(header.key) {
+                self.peers[pe].filling = id;
                 self.begin_eager(id, pe, header.key, len, payload);
             } else if taken == 0 && before.has(len.saturating_sub(1) as u32 / PIECE as u32) {
                 // SAFETY: all of its pieces have come.
