@@ -112,7 +112,36 @@ impl Island {
         Ok(())
     }
 
-    /// Copies `source` to `place(member)` of the other members' `dest`.
+    /// Takes `count` steps in which all members `fill` their trays and `read` the others'.
+    ///
+    /// It fills one tray ahead, which hides the wait for stamps. Such a stamp vouches only for the
+    /// reads before the previous step. That is enough, since a member has seen all stamps of step
+    /// `s + 2` before it refills the bank of `s`. The last stamp is an ordinary one.
+    #[inline]
+    fn stream(
+        &mut self,
+        call: Call,
+        count: usize,
+        fill: impl Fn(&Self, usize, *mut u8),
+        read: impl Fn(&Self, usize),
+    ) -> Result {
+        const { assert!(Board::BANKS >= 4) };
+        let mut filled = 0;
+        for index in 0..count {
+            while filled <= index || (filled == index + 1 && filled + 1 < count) {
+                self.convey(call, |island, tray| fill(island, filled, tray))?;
+                filled += 1;
+            }
+            let ahead = (filled - index - 1) as i32;
+            self.steps.shift(-ahead);
+            let outcome = self.gather(call).map(|()| read(self, index));
+            self.steps.shift(ahead);
+            outcome?;
+        }
+        Ok(())
+    }
+
+    /// Copies `source` to `place(member)` of every member's `dest`.
     pub(super) unsafe fn convey_gather(
         &mut self,
         call: Call,
@@ -121,22 +150,30 @@ impl Island {
         place: impl Fn(usize) -> Range<usize>,
     ) -> Result {
         let (size, own) = (self.tray_size(), self.own());
-        for index in 0..longest.div_ceil(size) {
-            let part = |member| piece(index, size, place(member).len());
-            // SAFETY: each part lies inside its member's source and place, and fits a tray.
-            unsafe {
-                let (mine, from) = (part(own), source.wrapping_add(part(own).start));
-                self.convey(call, |_, tray| overwrite(tray, from, mine.len()))?;
-                let to = |member| dest.wrapping_add(place(member).start + part(member).start);
-                if from != to(own) {
-                    copy(to(own), from, mine.len());
+        let part = |member, index| {
+            let part = piece(index, size, place(member).len());
+            (dest.wrapping_add(place(member).start + part.start), part)
+        };
+        // SAFETY: each part lies inside its member's source and place, and fits a tray.
+        unsafe {
+            let fill = |_: &Self, index, tray| {
+                let (_, mine) = part(own, index);
+                overwrite(tray, source.wrapping_add(mine.start), mine.len());
+            };
+            self.stream(call, longest.div_ceil(size), fill, |island, index| {
+                for member in island.others().chain([own]) {
+                    let (to, part) = part(member, index);
+                    let from = if member == own {
+                        source.wrapping_add(part.start)
+                    } else {
+                        island.tray(member)
+                    };
+                    if from != to {
+                        copy(to, from, part.len());
+                    }
                 }
-                self.gather(call)?;
-                self.others()
-                    .for_each(|member| copy(to(member), self.tray(member), part(member).len()));
-            }
+            })
         }
-        Ok(())
     }
 
     /// An all-to-all of blocks of `len` bytes, side by side.
@@ -146,24 +183,34 @@ impl Island {
         (dest, source): (*mut u8, *const u8),
         len: usize,
     ) -> Result {
-        let (size, own) = (self.share().min(len.next_multiple_of(LINE)), self.own());
-        for part in (0..len.div_ceil(size)).map(|index| piece(index, size, len)) {
-            let at = |member| member * len + part.start;
-            // SAFETY: the part lies inside each block, and a tray has room for one for each member.
-            unsafe {
-                self.convey(call, |island, tray| {
-                    for member in island.others() {
-                        overwrite(tray.add(member * size), source.add(at(member)), part.len());
-                    }
-                })?;
-                copy(dest.add(at(own)), source.add(at(own)), part.len());
-                self.gather(call)?;
-                for member in self.others() {
-                    copy(dest.add(at(member)), self.tray(member).add(own * size), part.len());
+        let (own, members) = (self.own(), self.len());
+        let size = (self.tray_size() / (members - 1) / LINE * LINE).min(len.next_multiple_of(LINE));
+        // Where in the tray of `from` the part for `to` lies.
+        let offset = |from: usize, to: usize| (to - usize::from(to > from)) * size;
+        let at = |member, index| member * len + index * size;
+        // SAFETY: each part lies inside its block, and a tray has room for one for each other member.
+        unsafe {
+            let fill = |island: &Self, index, tray: *mut u8| {
+                for to in island.others() {
+                    overwrite(
+                        tray.add(offset(own, to)),
+                        source.add(at(to, index)),
+                        piece(index, size, len).len(),
+                    );
                 }
-            }
+            };
+            self.stream(call, len.div_ceil(size), fill, |island, index| {
+                let bytes = piece(index, size, len).len();
+                for from in island.others() {
+                    copy(
+                        dest.add(at(from, index)),
+                        island.tray(from).add(offset(from, own)),
+                        bytes,
+                    );
+                }
+                copy(dest.add(at(own, index)), source.add(at(own, index)), bytes);
+            })
         }
-        Ok(())
     }
 
     /// Sets `out` to the combination of `own` with what the others' trays hold at `offset`.
@@ -204,14 +251,19 @@ impl Island {
             // Between two members, slices would move just as many bytes.
             if len * members <= SHORT_REDUCTION || members == 2 {
                 let size = self.tray_size() / width * width;
-                for part in (0..len.div_ceil(size)).map(|index| piece(index, size, len)) {
-                    let (to, from) = (dest.add(part.start), source.add(part.start));
-                    self.convey(call, |_, tray| overwrite(tray, from, part.len()))?;
-                    self.gather(call)?;
-                    let operand = if from == to && members > 2 { self.tray(own) } else { from };
-                    self.combine_trays(to, operand, 0, part.len(), operation);
-                }
-                return Ok(());
+                let part = |index| (index * size, piece(index, size, len).len());
+                let fill = |_: &Self, index, tray| {
+                    overwrite(tray, source.add(part(index).0), part(index).1)
+                };
+                return self.stream(call, len.div_ceil(size), fill, |island, index| {
+                    let (start, bytes) = part(index);
+                    let operand = if source == dest && members > 2 {
+                        island.tray(own)
+                    } else {
+                        source.add(start)
+                    };
+                    island.combine_trays(dest.add(start), operand, 0, bytes, operation);
+                });
             }
             let (share, size) =
                 (self.share(), (self.share() / width).min((len / width).div_ceil(members)) * width);

@@ -47,6 +47,12 @@ impl Steps {
         self.current % S::BANKS
     }
 
+    /// Turns to an earlier step that has been posted, in order to read it, or back again.
+    #[inline]
+    pub(super) fn shift(&mut self, steps: i32) {
+        self.current = self.current.wrapping_add_signed(steps);
+    }
+
     /// Publishes the slot.
     #[inline]
     pub(super) fn post<S: Stamps>(&self, stamps: &S) {

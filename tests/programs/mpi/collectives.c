@@ -162,7 +162,7 @@ int main(void)
     if (size > 1)
         MPI_Intercomm_create(half, 0, WORLD, 1 - me % 2, 5, &between);
     MPI_Op_create(join_runs, 0, &join);
-    const int lengths[] = { 0, 3, 700, 9000 };
+    const int lengths[] = { 0, 3, 200, 700, size < 4 ? 50000 : 9000 };
     for (int k = 0; k < 2 * COUNT_OF(lengths); k++) {
         n = lengths[k / 2], step = 1 + k % 2;
         MPI_Type_create_resized(MPI_LONG, 0, 8 * step, &type), MPI_Type_commit(&type);
