@@ -134,12 +134,14 @@ pub fn balance(ranks: i32, lengths: &mut [i32]) -> Result {
     Ok(())
 }
 
-/// Extends `chosen` by `count` falling factors of `rest`, and keeps the last list with the least spread.
+/// Extends `chosen` by `count` falling factors of `rest`, and keeps the list with the least spread.
+/// Among those, it is the one whose smallest factors are largest.
 fn search(divisors: &[i32], rest: i32, count: usize, chosen: &mut Vec<i32>, best: &mut Vec<i32>) {
     let spread =
         |list: &[i32]| list.first().zip(list.last()).map_or(i32::MAX, |(most, least)| most - least);
     if count == 0 {
-        if spread(chosen) <= spread(best) {
+        let fuller = chosen.iter().rev().gt(best.iter().rev());
+        if (spread(chosen), !fuller) < (spread(best), true) {
             best.clone_from(chosen);
         }
         return;
@@ -167,7 +169,7 @@ mod tests {
             (6, &[0, 0], &[3, 2]),
             (7, &[0, 0], &[7, 1]),
             (6, &[0, 3, 0], &[2, 3, 1]),
-            (72, &[0, 0], &[9, 8]),
+            (5616, &[0; 4], &[13, 9, 8, 6]),
             (360, &[0, 0, 0], &[9, 8, 5]),
             (1, &[], &[]),
             (2_095_133_040, &[0; 6], &[39, 38, 36, 35, 34, 33]),
