@@ -88,9 +88,45 @@ pub unsafe fn store<T: Copy>(dest: *mut T, value: T) {
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-unsafe fn move_word<const N: usize>(dest: *mut u8, source: *const u8) {
+pub(super) unsafe fn move_word<const N: usize>(dest: *mut u8, source: *const u8) {
     // SAFETY: the caller vouches for both addresses.
     unsafe { arch::store::<N>(dest, arch::load::<N>(source)) }
+}
+
+/// Moves four words of 8 bytes that lie these strides apart. Indexed addresses need no arithmetic
+/// between the moves, which doubles their rate.
+///
+/// # Safety
+/// As for [`copy`], for each word.
+#[inline(always)]
+pub(super) unsafe fn move_four_words(
+    dest: *mut u8,
+    dest_stride: isize,
+    source: *const u8,
+    source_stride: isize,
+) {
+    macro_rules! moves {
+        ($($line:literal),+) => {
+            // SAFETY: four loads and four stores, at the places that the caller vouches for.
+            unsafe {
+                asm!($($line),+, d = in(reg) dest, d1 = in(reg) dest_stride,
+                    d2 = in(reg) dest_stride.wrapping_mul(2), d3 = in(reg) dest_stride.wrapping_mul(3),
+                    s = in(reg) source, s1 = in(reg) source_stride,
+                    s2 = in(reg) source_stride.wrapping_mul(2), s3 = in(reg) source_stride.wrapping_mul(3),
+                    a = out(reg) _, b = out(reg) _, options(nostack, preserves_flags))
+            }
+        };
+    }
+    #[cfg(target_arch = "x86_64")]
+    moves! {
+        "mov {a}, [{s}]", "mov {b}, [{s} + {s1}]", "mov [{d}], {a}", "mov [{d} + {d1}], {b}",
+        "mov {a}, [{s} + {s2}]", "mov {b}, [{s} + {s3}]", "mov [{d} + {d2}], {a}", "mov [{d} + {d3}], {b}"
+    }
+    #[cfg(target_arch = "aarch64")]
+    moves! {
+        "ldr {a}, [{s}]", "ldr {b}, [{s}, {s1}]", "str {a}, [{d}]", "str {b}, [{d}, {d1}]",
+        "ldr {a}, [{s}, {s2}]", "ldr {b}, [{s}, {s3}]", "str {a}, [{d}, {d2}]", "str {b}, [{d}, {d3}]"
+    }
 }
 
 /// Defines `load` and `store` from the instructions for 1, 2, 4 and 8 bytes.

@@ -1,6 +1,6 @@
 //! Copies of equal blocks that lie at equal distances.
 
-use super::copy::{copy, load, store};
+use super::copy::{copy, move_four_words, move_word};
 
 /// The shape of a strided transfer, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,53 +45,48 @@ pub unsafe fn copy_strided(dest: *mut u8, source: *const u8, shape: &Strided) {
     unsafe {
         match shape.block {
             block if dense => copy(dest, source, block * shape.count),
-            1 => each_word::<u8>(dest, source, shape),
-            2 => each_word::<u16>(dest, source, shape),
-            4 => each_word::<u32>(dest, source, shape),
-            8 => each_word::<u64>(dest, source, shape),
-            16 => each_block(dest, source, shape, |from| from, |to, from| copy(to, from, 16)),
-            block => each_block(dest, source, shape, |from| from, |to, from| copy(to, from, block)),
+            1 => each_block(dest, source, shape, |to, from| move_word::<1>(to, from)),
+            2 => each_block(dest, source, shape, |to, from| move_word::<2>(to, from)),
+            4 => each_block(dest, source, shape, |to, from| move_word::<4>(to, from)),
+            8 => each_word(dest, source, shape),
+            16 => each_block(dest, source, shape, |to, from| copy(to, from, 16)),
+            block => each_block(dest, source, shape, |to, from| copy(to, from, block)),
         }
     }
 }
 
 /// # Safety
-/// As for [`copy_strided`], with blocks of the size of `T`, an integer.
+/// As for [`copy_strided`], with blocks of 8 bytes.
 #[inline(always)]
-unsafe fn each_word<T: Copy>(dest: *mut u8, source: *const u8, shape: &Strided) {
+unsafe fn each_word(mut dest: *mut u8, mut source: *const u8, shape: &Strided) {
+    let &Strided { count, dest_stride, source_stride, .. } = shape;
     // SAFETY: the caller's promise.
     unsafe {
-        each_block(
-            dest,
-            source,
-            shape,
-            |from| load::<T>(from.cast()),
-            |to, word| store(to.cast(), word),
-        )
+        for _ in 0..count / 4 {
+            move_four_words(dest, dest_stride, source, source_stride);
+            dest = dest.wrapping_offset(dest_stride.wrapping_mul(4));
+            source = source.wrapping_offset(source_stride.wrapping_mul(4));
+        }
+        let rest = Strided { count: count % 4, ..*shape };
+        each_block(dest, source, &rest, |to, from| move_word::<8>(to, from));
     }
 }
 
-/// Calls `take` on each source block, and `give` on its destination. It takes four before it gives
-/// them, which nearly doubles the rate for words.
+/// Calls `step` on each pair of blocks, four to a turn so that address arithmetic overlaps.
 #[inline(always)]
-fn each_block<T>(
+fn each_block(
     mut dest: *mut u8,
     mut source: *const u8,
     &Strided { count, dest_stride, source_stride, .. }: &Strided,
-    take: impl Fn(*const u8) -> T,
-    give: impl Fn(*mut u8, T),
+    step: impl Fn(*mut u8, *const u8),
 ) {
-    let mut take_next = || {
-        let taken = take(source);
-        source = source.wrapping_offset(source_stride);
-        taken
+    let mut turn = |blocks: isize| {
+        for k in 0..blocks {
+            step(dest.wrapping_offset(k * dest_stride), source.wrapping_offset(k * source_stride));
+        }
+        dest = dest.wrapping_offset(blocks.wrapping_mul(dest_stride));
+        source = source.wrapping_offset(blocks.wrapping_mul(source_stride));
     };
-    let mut give_next = |taken| {
-        give(dest, taken);
-        dest = dest.wrapping_offset(dest_stride);
-    };
-    for _ in 0..count / 4 {
-        [take_next(), take_next(), take_next(), take_next()].into_iter().for_each(&mut give_next);
-    }
-    (0..count % 4).for_each(|_| give_next(take_next()));
+    (0..count / 4).for_each(|_| turn(4));
+    (0..count % 4).for_each(|_| turn(1));
 }
