@@ -1,14 +1,14 @@
 //! Remembers which handles the program holds while checks are on, to list those that it leaks.
 
-use super::{checking, lock, symbols};
-use std::backtrace::Backtrace;
+use super::symbols::Stack;
+use super::{checking, lock};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 /// Of each kind, so many are alive with the call that made them, which takes microseconds to find.
 const TRACED: usize = 16;
 
-type Kind = BTreeMap<usize, Option<Backtrace>>;
+type Kind = BTreeMap<usize, Option<Stack>>;
 
 static LIVE: Mutex<BTreeMap<&'static str, Kind>> = Mutex::new(BTreeMap::new());
 
@@ -19,7 +19,7 @@ pub fn created(kind: &'static str, handle: usize) {
     fn remember(kind: &'static str, handle: usize) {
         let mut live = lock(&LIVE);
         let handles = live.entry(kind).or_default();
-        handles.insert(handle, (handles.len() < TRACED).then(Backtrace::force_capture));
+        handles.insert(handle, (handles.len() < TRACED).then(Stack::capture));
     }
     if checking() {
         remember(kind, handle);
@@ -42,7 +42,7 @@ pub fn destroyed(kind: &'static str, handle: usize) {
 pub(super) fn leaks() -> String {
     let live = std::mem::take(&mut *lock(&LIVE));
     let line = |(kind, handles): (&str, Kind)| {
-        let mut places: Vec<_> = handles.values().flatten().filter_map(symbols::caller).collect();
+        let mut places: Vec<_> = handles.values().flatten().filter_map(Stack::caller).collect();
         places.sort();
         places.dedup();
         let lead = if places.is_empty() { "" } else { ", made at " };

@@ -6,7 +6,7 @@ use crate::memory::Globals;
 use object::read::elf::ElfFile64;
 use object::{NativeEndian, Object, ObjectSymbol, ReadCache};
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::CStr;
 use std::fmt;
 use std::sync::Mutex;
 
@@ -50,67 +50,66 @@ fn in_executable(address: usize) -> Option<(String, u64)> {
     known.entry(address).or_insert_with(search).clone()
 }
 
-/// The name of the function that holds `address`, if it is exported or the executable's.
-fn function(address: usize) -> Option<String> {
-    if Globals::in_executable(address) {
-        return in_executable(address).map(|(name, _)| name);
-    }
-    // SAFETY: zeros are a valid `Dl_info`, and a name lives as long as the code that is running.
+/// The file of the library that holds `address`, and the name of its function if that is exported.
+fn in_library(address: usize) -> [Option<String>; 2] {
+    // SAFETY: zeros are a valid `Dl_info`, and its names live as long as the library.
     unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(std::ptr::without_provenance(address), &mut found);
-        (!found.dli_sname.is_null())
-            .then(|| CStr::from_ptr(found.dli_sname).to_string_lossy().into_owned())
+        [found.dli_fname, found.dli_sname].map(|name| {
+            (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
+        })
     }
 }
 
-#[allow(improper_ctypes, reason = "the unwinder only passes the pointer on")]
-unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        visit: extern "C" fn(*mut c_void, &mut Vec<usize>) -> c_int,
-        addresses: &mut Vec<usize>,
-    ) -> c_int;
-    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
-}
+/// The return addresses of a thread's innermost calls.
+pub(super) struct Stack(Vec<usize>);
 
-/// The C routine that this thread is in.
-pub(super) fn entry_point() -> Option<String> {
-    extern "C" fn visit(frame: *mut c_void, addresses: &mut Vec<usize>) -> c_int {
-        // SAFETY: the unwinder gave this frame. A return address lies just after its call.
-        addresses.push(unsafe { _Unwind_GetIP(frame) }.wrapping_sub(1));
-        // Anything but 0 ends the walk.
-        (addresses.len() >= 32).into()
+impl Stack {
+    pub(super) fn capture() -> Self {
+        let mut addresses = Vec::new();
+        backtrace::trace(|frame| {
+            addresses.push(frame.ip().addr());
+            addresses.len() < 32
+        });
+        Self(addresses)
     }
-    let mut addresses = Vec::new();
-    // SAFETY: the walk only reads this thread's stack.
-    unsafe { _Unwind_Backtrace(visit, &mut addresses) };
-    addresses.into_iter().find_map(|address| {
-        let name = function(address)?;
-        let routine = name.strip_prefix("farside_")?;
-        Some(routine.strip_prefix("observed_").unwrap_or(routine).to_owned())
-    })
+
+    /// The C routine that the thread is in.
+    pub(super) fn entry_point(&self) -> Option<String> {
+        // A return address lies just after its call.
+        self.0.iter().map(|address| address.wrapping_sub(1)).find_map(|address| {
+            let name = if Globals::in_executable(address) {
+                in_executable(address)?.0
+            } else {
+                in_library(address)[1].take()?
+            };
+            let routine = name.strip_prefix("farside_")?;
+            Some(routine.strip_prefix("observed_").unwrap_or(routine).to_owned())
+        })
+    }
+
+    /// The innermost line that is not Farside's, in a C program that was compiled with `-g`.
+    pub(super) fn caller(&self) -> Option<String> {
+        // The C library is beyond the program, and its own lines take a long time to load.
+        let in_libc =
+            |address| in_library(address)[0].take().is_some_and(|file| file.contains("/libc.so"));
+        self.0.iter().take_while(|&&address| !in_libc(address)).find_map(|&address| {
+            let mut places = Vec::new();
+            backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
+                places.extend(
+                    symbol.filename().map(|file| file.display().to_string()).zip(symbol.lineno()),
+                );
+            });
+            let ours =
+                |file: &str| [".rs", "_stubs.c", "/shmem.h"].iter().any(|end| file.ends_with(end));
+            let (file, line) = places.into_iter().find(|(file, _)| !ours(file))?;
+            Some(format!("{file}:{line}"))
+        })
+    }
 }
 
-/// The line of the C program that called the library, if it was compiled with `-g`.
+/// The line of the C program that called the library.
 pub(crate) fn source_line() -> Option<String> {
-    caller(&std::backtrace::Backtrace::force_capture())
-}
-
-/// The innermost line of a backtrace that is not Farside's.
-pub(super) fn caller(backtrace: &std::backtrace::Backtrace) -> Option<String> {
-    // Each frame is a line with its number and name, and then perhaps one with `at file:line:column`.
-    let text = backtrace.to_string();
-    let beyond_the_program = |line: &str| {
-        let name = line.split_once(": ").map_or("", |(_, name)| name);
-        ["__libc_start", "start_thread", "__run_exit"].iter().any(|start| name.starts_with(start))
-    };
-    let lines = text.lines().take_while(|line| !beyond_the_program(line));
-    lines.filter_map(|line| line.trim_start().strip_prefix("at ")).find_map(|place| {
-        let with_column = place.rsplit_once(':').and_then(|(rest, _)| rest.rsplit_once(':'));
-        let (file, line) = with_column
-            .filter(|(_, line)| line.parse::<u32>().is_ok())
-            .or_else(|| place.rsplit_once(':'))?;
-        let ours = [".rs", "_stubs.c", "/shmem.h"].iter().any(|end| file.ends_with(end));
-        (!ours).then(|| format!("{}:{line}", file.trim_start_matches("./")))
-    })
+    Stack::capture().caller()
 }

@@ -118,7 +118,9 @@ impl Long {
         let (routine, place) = self.origin.get_or_insert_with(|| match calls::named_call() {
             Some((routine, place)) => (routine.to_owned(), place.to_string()),
             None => (
-                symbols::entry_point().unwrap_or_else(|| "a wait in the library".to_owned()),
+                symbols::Stack::capture()
+                    .entry_point()
+                    .unwrap_or_else(|| "a wait in the library".to_owned()),
                 checking().then(symbols::source_line).flatten().unwrap_or_default(),
             ),
         });

@@ -115,6 +115,13 @@ fn a_deadlock_is_reported_with_what_each_pe_waits_for() {
 }
 
 #[test]
+fn many_pes_do_not_delay_the_report_of_a_deadlock() {
+    let outcome = checked(&program("faults", &[]), 64, "lost flag").exits(1);
+    assert!(outcome.stderr.contains("PEs 0 to 62: shmem_barrier_all, at "), "{outcome}");
+    assert!(outcome.elapsed.as_secs() < 10, "{outcome}");
+}
+
+#[test]
 fn a_long_wait_that_will_end_is_no_deadlock() {
     let faults = &program("faults", &[]);
     std::thread::scope(|scope| {
