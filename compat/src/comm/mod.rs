@@ -20,7 +20,7 @@ use crate::object::Kind;
 use crate::{Error, Group, Info, Object, Result, ensure, error, kind, world};
 use farside_collectives::{Members, derive_id};
 use farside_runtime::Job;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
@@ -38,7 +38,7 @@ pub struct Comm {
     collectives: AtomicU32,
     pub(crate) direct: Direct,
     /// How many contexts have been made from this one, for each purpose.
-    offspring: Mutex<HashMap<u64, u64>>,
+    offspring: Mutex<BTreeMap<u64, u64>>,
     topology: Option<Arc<Topology>>,
     hints: Info,
     attached: Attached,
