@@ -151,6 +151,23 @@ impl Writer {
         unsafe { (*cell.header.get(), *cell.len.get()) = (header, len as u32) };
         cell.stamp.store(after.records, Ordering::Release); // [stamp]
         self.ring.next = after;
+        // Stores leave in order, so a burst would wait for each cell's line in turn.
+        claim(self.ring.cell(after.records.wrapping_add(AHEAD)));
+    }
+}
+
+/// How many cells ahead a sender claims.
+const AHEAD: u32 = 8;
+
+/// Starts to fetch a cell's line for writing.
+#[inline(always)]
+fn claim(cell: *const Cell) {
+    // SAFETY: a prefetch has no effect on memory.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) cell, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) cell, options(nostack, preserves_flags, readonly));
     }
 }
 
