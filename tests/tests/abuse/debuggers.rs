@@ -17,7 +17,7 @@ fn address_sanitizer_reports_nothing() {
 #[test]
 fn valgrind_reports_nothing() {
     if have("valgrind") {
-        let random = program("random", &[]);
+        let random = program("random", &["-DWINDOWS", "-lmpi"]);
         let _alone = alone();
         let mut job = tool("oshrun");
         job.args([
