@@ -19,6 +19,8 @@ unsafe extern "C" {
     static mut stdout: *mut libc::FILE;
     fn ftrylockfile(stream: *mut libc::FILE) -> c_int;
     fn funlockfile(stream: *mut libc::FILE);
+    fn __fpending(stream: *mut libc::FILE) -> usize;
+    fn __flbf(stream: *mut libc::FILE) -> c_int;
 }
 
 /// Asks a PE to flush and exit. Programs number their real-time signals from the bottom, and
@@ -45,7 +47,8 @@ pub fn on_load() {
 
 extern "C" fn flush_and_exit(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes the interrupted thread's context.
-    if may_follow_write(unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext }) {
+    let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
+    if may_follow_write(registers) || line_in_flight() {
         // A stream may have written its buffer and not yet marked it empty, so that a flush would
         // write it twice. The supervisor repeats the signal.
         return;
@@ -56,6 +59,19 @@ extern "C" fn flush_and_exit(signal: c_int, _: *mut libc::siginfo_t, context: *m
         libc::fflush(stdout);
         libc::fflush(null_mut());
         libc::_exit(128 + signal);
+    }
+}
+
+/// Whether `stdout` is writing a line. It holds a finished one at no other time, and an interrupt
+/// can come anywhere between the write and the emptying of the buffer.
+fn line_in_flight() -> bool {
+    /// Where `_IO_write_ptr` is in a `FILE`, in words. The `putc_unlocked` macro fixes that for good.
+    const WRITE_POINTER: usize = 5;
+    // SAFETY: `stdout` is valid, and while bytes are pending the last lies just before that pointer.
+    unsafe {
+        __flbf(stdout) != 0
+            && __fpending(stdout) > 0
+            && *stdout.cast::<*const u8>().add(WRITE_POINTER).read().sub(1) == b'\n'
     }
 }
 

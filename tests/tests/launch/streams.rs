@@ -56,7 +56,7 @@ fn pe_0_prompts_and_reads_at_a_terminal() {
         echo '[ -t 0 ] && printf "name? " && read name && echo "hello $name"; exec sleep 100' >pe
         shown() { until grep -qs "$1" screen; do sleep 0.02; done; }
         { shown 'name? '; echo world; shown 'hello world'; printf '\3'; shown SIGINT; } |
-            script -qefc 'exec oshrun -n 2 sh pe' screen"#;
+            script -qefc 'exec env --default-signal=INT oshrun -n 2 sh pe' screen"#;
     let outcome = script(text, None).exits(130);
     assert_eq!(outcome.stdout.matches("name? ").count(), 1, "{outcome}");
 }
