@@ -54,6 +54,22 @@ fn guarded(size: usize) -> usize {
     if observe::checking() { size.saturating_add(RED_ZONE) } else { size }
 }
 
+/// Writes zeros. For a few pages `memset` uses a string store, which is slower than a copy.
+///
+/// # Safety
+/// `start` is valid for writes of `len` bytes.
+unsafe fn clear(start: *mut u8, len: usize) {
+    static ZEROS: [u8; 8 << 10] = [0; _];
+    // SAFETY: the caller's promise.
+    unsafe {
+        if len <= ZEROS.len() {
+            shm::copy(start, ZEROS.as_ptr(), len)
+        } else {
+            start.write_bytes(0, len)
+        }
+    }
+}
+
 impl Heap {
     pub(super) fn new(job: &'static Job) -> Self {
         Self { job, allocator: Allocator::new(job.layout().heap_limit()), in_use: 0 }
@@ -186,7 +202,7 @@ impl Heap {
             unsafe {
                 let clean = self.job.discard(used.clone()).unwrap_or(used.end..used.end);
                 for dirty in [used.start..clean.start, clean.end..used.end] {
-                    self.job.segments().own(dirty.start).write_bytes(0, dirty.len());
+                    clear(self.job.segments().own(dirty.start), dirty.len());
                 }
             }
         }
