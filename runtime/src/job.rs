@@ -55,11 +55,15 @@ impl Job {
     fn start(generation: u64) -> Result {
         let settings = Settings::from_environment()?;
         let session = Session::new(&settings, generation)?;
+        let by_pmix =
+            ["PMIX_RANK", "PMI_FD"].map(|name| std::env::var_os(name).is_some()) == [true, false];
+        check_can_load(by_pmix, "PMIx")?;
         let launcher = Launcher::connect()?;
         let (rank, size) = (launcher.rank(), launcher.size());
         launcher.set_active(true);
         log::start(&settings, rank);
         let plan = Plan::agree(launcher, generation, &settings)?;
+        check_can_load(plan.spans_nodes(), "a network library")?;
         let node = plan.node_of(rank);
         let neighbours: Vec<_> = (0..size).filter(|&pe| plan.node_of(pe) == node).collect();
         let segments = Segments::map(launcher, &plan, &neighbours)?;
@@ -254,6 +258,17 @@ impl Job {
         // SAFETY: the caller's promise, and nothing is pinned.
         unsafe { self.segments.discard(block) }
     }
+}
+
+/// In a fully static executable `dlopen` seems to work, and then the library crashes.
+fn check_can_load(needed: bool, library: &str) -> Result {
+    if needed && crate::memory::image::is_static() {
+        return Err(error!(
+            Setting,
+            "this job needs {library}, which a program linked with -static cannot load"
+        ));
+    }
+    Ok(())
 }
 
 unsafe extern "C" {

@@ -124,7 +124,13 @@ fn globals_are_symmetric_however_the_program_is_linked() {
         ways.push(vec!["-mcmodel=medium"]);
     }
     for flags in ways {
-        program("globals", &flags).on(3).run().succeeds();
+        let globals = program("globals", &flags);
+        let mut job = globals.on(3);
+        if flags[0].starts_with("-static") {
+            job.env("FARSIDE_PES_PER_NODE", "1").run().fails_with(&["network library", "-static"]);
+            job.env_remove("FARSIDE_PES_PER_NODE");
+        }
+        job.run().succeeds();
     }
 }
 
@@ -162,6 +168,7 @@ fn a_job_on_one_node_opens_no_network_socket_and_traces_nobody() {
         let example = Program::build("examples/stencil.c");
         let job = example.on(2);
         let mut strace = Command::new("strace");
+        strace.env_remove("FARSIDE_PES_PER_NODE");
         strace.args(["-f", "-e", "socket,ptrace,process_vm_readv,process_vm_writev,pidfd_getfd"]);
         let calls = strace.arg(job.get_program()).args(job.get_args()).run().succeeds().stderr;
         let mut calls =
@@ -183,7 +190,12 @@ fn an_ordinary_user_runs_256_pes_with_1024_descriptors() {
             .args(["-n", "256"])
             .arg(hello.path());
         assert_eq!(
-            after("ulimit -n 1024 && cd /", &job).run().succeeds().stdout.lines().count(),
+            after("unset FARSIDE_PES_PER_NODE && ulimit -n 1024 && cd /", &job)
+                .run()
+                .succeeds()
+                .stdout
+                .lines()
+                .count(),
             256
         );
     }

@@ -97,7 +97,7 @@ fn locks_are_first_come_first_served() {
 #[test]
 fn a_profiler_replaces_routines_and_sees_only_the_programs_calls() {
     for flags in [&[][..], &["-static"]] {
-        program("profiler", flags).on(2).run().succeeds();
+        program("profiler", flags).on(2).env_remove("FARSIDE_PES_PER_NODE").run().succeeds();
     }
 }
 
