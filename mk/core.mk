@@ -51,6 +51,6 @@ $(STAGE)/lib/%: c-api/packaging/% Cargo.toml
 	mkdir -p $(@D)
 	sed 's/@VERSION@/$(VERSION)/' $< > $@
 
-$(STAGE)/share/doc/farside/README.md: README.md $(wildcard LICENSE-* CHANGELOG.md docs/* examples/*.c examples/*.h examples/*.rs examples/*/*.rs)
+$(STAGE)/share/doc/farside/README.md: README.md $(wildcard LICENSE-* CHANGELOG.md docs/*.* docs/plots/* examples/*.c examples/*.h examples/*.rs examples/*/*.rs)
 	mkdir -p $(@D)
 	cp -R --parents $^ $(@D)
