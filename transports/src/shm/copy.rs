@@ -43,6 +43,26 @@ pub unsafe fn copy(dest: *mut u8, source: *const u8, len: usize) {
     }
 }
 
+/// [`copy`] for a destination whose lines are in another core's cache, such as a ring's.
+///
+/// Ordinary stores fetch each line before they replace it, which between dies takes three times as
+/// long as a string move, which only invalidates it.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline]
+pub unsafe fn overwrite(dest: *mut u8, source: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // A string move is slow to start.
+        #[cfg(target_arch = "x86_64")]
+        if len >= 1024 && arch::try_string_move(dest, source, len) {
+            return;
+        }
+        copy(dest, source, len);
+    }
+}
+
 /// Reads a value that need not be aligned.
 ///
 /// # Safety
@@ -213,20 +233,33 @@ mod arch {
     unsafe fn copy_lines(dest: *mut u8, source: *const u8, len: usize) {
         // VBMI2 marks the processors that run 64-byte moves without lowering their clock.
         let modern = is_x86_feature_detected!("avx512vbmi2");
-        // Some of them run `rep movsb` slowly when the destination is just past the source in its page.
-        let trails_closely = (1..64).contains(&(dest.addr().wrapping_sub(source.addr()) % 4096));
         // SAFETY: each copies exactly `len` bytes, with instructions that this processor has.
         unsafe {
             if modern && len < STRING_MOVE {
                 copy_avx512(dest, source, len);
-            } else if modern && !trails_closely {
-                asm!("rep movsb", inout("rdi") dest => _, inout("rsi") source => _,
-                    inout("rcx") len => _, options(nostack, preserves_flags));
-            } else {
+            } else if !(modern && try_string_move(dest, source, len)) {
                 asm!("call {}", in(reg) libc::memmove as *const (), in("rdi") dest,
                     in("rsi") source, in("rdx") len, clobber_abi("C"));
             }
         }
+    }
+
+    /// Copies with `rep movsb` and returns true, unless the destination is just past the source in
+    /// its page, where some processors run that slowly.
+    ///
+    /// # Safety
+    /// As for [`super::copy`].
+    #[inline(always)]
+    pub unsafe fn try_string_move(dest: *mut u8, source: *const u8, len: usize) -> bool {
+        if (1..64).contains(&(dest.addr().wrapping_sub(source.addr()) % 4096)) {
+            return false;
+        }
+        // SAFETY: it moves exactly `len` bytes.
+        unsafe {
+            asm!("rep movsb", inout("rdi") dest => _, inout("rsi") source => _,
+                inout("rcx") len => _, options(nostack, preserves_flags));
+        }
+        true
     }
 
     /// Moves the first and last 64 bytes wherever they lie, and between them whole lines of `dest`.

@@ -4,12 +4,10 @@ mod atomic;
 mod copy;
 mod handover;
 mod memory;
-mod overwrite;
 mod strided;
 
 pub use atomic::{Atomic, AtomicOp, Width};
-pub use copy::{copy, load, store};
+pub use copy::{copy, load, overwrite, store};
 pub use handover::{Hub, Ticket, visit};
 pub use memory::{MemoryFile, Reservation};
-pub use overwrite::overwrite;
 pub use strided::{Strided, copy_strided};
