@@ -4,7 +4,7 @@
 
 #include "../shmem/check.h"
 
-enum { MAX_PES = 8, THREADS = 2, WORDS = 20000, COUNTERS = 8 };
+enum { MAX_PES = 8, THREADS = 3, WORDS = 20000, COUNTERS = 8 };
 
 /* A nonblocking read, and what it must have delivered by the next quiet. */
 struct promise {
@@ -24,6 +24,10 @@ struct thread {
     int promised;
     /* What this thread has added to each PE's counters. */
     uint64_t added[MAX_PES][COUNTERS];
+    /* The letters that it has sent to each PE in this round, and the sum of their signals. */
+    uint64_t letters[MAX_PES], signalled[MAX_PES];
+    /* How often it has held its lock. */
+    uint64_t locked;
 };
 
 static inline uint64_t draw(uint64_t *state)

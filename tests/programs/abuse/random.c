@@ -3,7 +3,8 @@
  * Each thread of each PE owns a stripe of every PE's memory, on the heap or among the globals. It
  * applies random operations there, with just the fences and quiets that the standard asks for, and
  * the same operations to its model. Every value that it reads must agree with the model, and so
- * must a digest that it sends to the stripe's PE. All threads also add to the same counters.
+ * must a digest that it sends to the stripe's PE. All threads also add to the same counters,
+ * count under a lock, and send letters whose readers look for their signals at random moments.
  * With WINDOWS defined, MPI window epochs are mixed in. */
 #include <pthread.h>
 #include <time.h>
@@ -16,12 +17,23 @@ static struct window windows[THREADS];
 
 static uint64_t global_stripes[MAX_PES][WORDS], *heap_stripes;
 static uint64_t counters[COUNTERS], digests[THREADS][MAX_PES], signals[THREADS], *scratch;
+static long locks[THREADS];
+static uint64_t guarded[THREADS];
 static shmem_team_t teams[THREADS];
 static struct thread threads[THREADS];
 static uint64_t seed;
 static time_t deadline;
 
-static uint64_t *stripe(long thread, int origin) { return thread ? global_stripes[origin] : heap_stripes + origin * WORDS; }
+/* The signal is also the seed of the text. A PE has LETTERS of these for each thread of each origin. */
+enum { LETTERS = 6, LETTER_WORDS = 5000 };
+static struct letter {
+    uint64_t signal, text[LETTER_WORDS];
+} (*letters)[THREADS][LETTERS];
+
+static uint64_t *stripe(long thread, int origin)
+{
+    return thread ? heap_stripes + ((thread - 1) * npes + origin) * WORDS : global_stripes[origin];
+}
 
 static void quiet(struct thread *t, shmem_ctx_t ctx)
 {
@@ -130,17 +142,85 @@ static void atomic(struct thread *t, shmem_ctx_t ctx, int pe)
     t->added[pe][counter] += value;
 }
 
-/* A signal that follows a fence says that the whole stripe has arrived. */
+static void send_letter(struct thread *t, shmem_ctx_t ctx, int pe)
+{
+    if (t->letters[pe] == LETTERS)
+        return;
+    if (t->promised == COUNT(t->promises))
+        quiet(t, ctx);
+    struct letter *letter = &letters[me][t->id][t->letters[pe]++];
+    uint64_t signal = draw(&t->random) | 1, state = signal;
+    size_t words = length(&state, LETTER_WORDS);
+    uint64_t *text = random_words(&state, words);
+    int op = below(&t->random, 2) ? SHMEM_SIGNAL_SET : SHMEM_SIGNAL_ADD;
+    switch (below(&t->random, 3)) {
+    case 0: shmem_put_signal(ctx, letter->text, text, words, &letter->signal, signal, op, pe); break;
+    case 1: shmem_put_signal_nbi(ctx, letter->text, text, words, &letter->signal, signal, op, pe); break;
+    case 2:
+        shmem_put_nbi(ctx, letter->text, text, words, pe);
+        shmem_ctx_fence(ctx), t->epoch++;
+        (op == SHMEM_SIGNAL_SET ? shmem_ctx_signal_set : shmem_ctx_signal_add)(ctx, &letter->signal, signal, pe);
+        break;
+    }
+    t->promises[t->promised++] = (struct promise){ text, NULL, 0 };
+    t->signalled[pe] += signal;
+}
+
+/* Returns the letter's signal. Once that is there, all of the text must be. */
+static uint64_t read_letter(struct letter *letter)
+{
+    uint64_t signal = shmem_signal_fetch(&letter->signal), state = signal;
+    for (size_t i = 0, words = signal ? length(&state, LETTER_WORDS) : 0; i < words; i++)
+        CHECK(letter->text[i] == draw(&state));
+    return signal;
+}
+
+/* A get and a put lose no count only if the lock excludes, and its release completes the put. */
+static void count_under_lock(struct thread *t)
+{
+    int home = t->id % npes;
+    if (below(&t->random, 2))
+        shmem_set_lock(&locks[t->id]);
+    else if (shmem_test_lock(&locks[t->id]))
+        return;
+    shmem_p(&guarded[t->id], shmem_g(&guarded[t->id], home) + 1, home);
+    shmem_clear_lock(&locks[t->id]);
+    t->locked++;
+}
+
+static void step(struct thread *t, shmem_ctx_t ctx)
+{
+    int pe = below(&t->random, npes), percent = below(&t->random, 100);
+    if (percent < 40)
+        transfer(t, ctx, pe);
+    else if (percent < 80)
+        atomic(t, ctx, pe);
+    else if (percent < 87)
+        send_letter(t, ctx, pe);
+    else if (percent < 99)
+        read_letter(&letters[pe][t->id][below(&t->random, LETTERS)]);
+    else
+        count_under_lock(t);
+}
+
+/* A signal that follows a fence says that the whole stripe and all letters have arrived. */
 static void verify_stripes(struct thread *t, shmem_ctx_t ctx, uint64_t round)
 {
     shmem_ctx_fence(ctx);
     for (int pe = 0; pe < npes; pe++) {
-        uint64_t sum = digest(t->model[pe], WORDS);
+        uint64_t sum = digest(t->model[pe], WORDS) + t->signalled[pe];
+        t->letters[pe] = t->signalled[pe] = 0;
         shmem_put_signal(ctx, &digests[t->id][me], &sum, 1, &signals[t->id], 1, SHMEM_SIGNAL_ADD, pe);
     }
     CHECK(shmem_signal_wait_until(&signals[t->id], SHMEM_CMP_GE, round * npes) == round * npes);
-    for (int origin = 0; origin < npes; origin++)
-        CHECK(digest(stripe(t->id, origin), WORDS) == digests[t->id][origin]);
+    for (int origin = 0; origin < npes; origin++) {
+        uint64_t sum = digest(stripe(t->id, origin), WORDS);
+        for (int i = 0; i < LETTERS; i++) {
+            sum += read_letter(&letters[origin][t->id][i]);
+            letters[origin][t->id][i].signal = 0;
+        }
+        CHECK(sum == digests[t->id][origin]);
+    }
     quiet(t, ctx);
 }
 
@@ -177,7 +257,7 @@ static void *work(void *argument)
         if (below(&t->random, 2))
             CHECK(shmem_ctx_create(SHMEM_CTX_PRIVATE, &ctx) == 0);
         for (size_t steps = below(&t->random, 300); steps; steps--)
-            (below(&t->random, 2) ? transfer : atomic)(t, ctx, below(&t->random, npes));
+            step(t, ctx);
         verify_stripes(t, ctx, ++round);
         if (ctx != SHMEM_CTX_DEFAULT)
             shmem_ctx_destroy(ctx);
@@ -192,6 +272,10 @@ static void *work(void *argument)
         *stop = time(NULL) >= deadline;
         shmem_max_reduce(teams[t->id], stop, stop, 1);
     }
+    /* The last reduction came after every release of the lock. */
+    *stop = t->locked;
+    shmem_sum_reduce(teams[t->id], stop, stop, 1);
+    CHECK(me != t->id % npes || guarded[t->id] == *stop);
     if (me == 0)
         printf("thread %ld: %lu rounds\n", t->id, round);
     return NULL;
@@ -203,7 +287,8 @@ int main(int argc, char **argv)
     start(SHMEM_THREAD_MULTIPLE);
     CHECK(argc == 3 && npes <= MAX_PES);
     seed = atol(argv[1]), deadline = time(NULL) + atol(argv[2]);
-    heap_stripes = shmem_calloc(npes * WORDS, 8), scratch = shmem_calloc(2 * THREADS * WORDS + THREADS, 8);
+    heap_stripes = shmem_calloc((THREADS - 1) * npes * WORDS, 8), letters = shmem_calloc(npes, sizeof *letters);
+    scratch = shmem_calloc(2 * THREADS * WORDS + THREADS, 8);
 #ifdef WINDOWS
     int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
@@ -230,7 +315,7 @@ int main(int argc, char **argv)
 #endif
     for (int id = 0; id < THREADS; id++)
         shmem_team_destroy(teams[id]);
-    shmem_free(heap_stripes), shmem_free(scratch);
+    shmem_free(heap_stripes), shmem_free(letters), shmem_free(scratch);
     shmem_finalize();
     return 0;
 }

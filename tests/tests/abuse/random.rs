@@ -11,6 +11,6 @@ fn random_programs_agree_with_their_model_on_every_route() {
     for (route, seed) in every_route().zip(setting("ABUSE_SEED", 1) * 100..) {
         let mut job = random.on(3 + seed as usize % 2);
         job.envs(route).args([seed, seconds].map(|number| number.to_string()));
-        assert_eq!(job.run_within(seconds + 120).succeeds().stdout.matches(" rounds").count(), 2);
+        assert_eq!(job.run_within(seconds + 120).succeeds().stdout.matches(" rounds").count(), 3);
     }
 }
