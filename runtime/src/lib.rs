@@ -7,7 +7,6 @@
 
 mod context;
 pub mod copy_plan;
-mod direct;
 mod error;
 mod host;
 mod job;

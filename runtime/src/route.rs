@@ -254,8 +254,15 @@ pub(crate) enum Route {
 
 impl Job {
     /// Whether every atomic goes through the transport.
-    pub fn uses_nic_atomics(&self) -> bool {
+    pub(crate) fn uses_nic_atomics(&self) -> bool {
         self.settings().atomics == Atomics::Nic && self.plan().spans_nodes()
+    }
+
+    /// For each PE, where its symmetric heap starts here, or 0 unless a put to it is a plain store
+    /// and a get a plain load. The answer holds until the job ends.
+    pub fn direct_heaps(&self) -> Box<[usize]> {
+        let start = |pe| ROUTES.heap_of(Access::Write, pe).map_or(0, <*mut u8>::expose_provenance);
+        (0..self.size()).map(start).collect()
     }
 
     /// The offset in any segment of `len` bytes at a symmetric `address`.

@@ -10,7 +10,7 @@ type Node = [i64; 3];
 
 impl CopyPlan {
     /// Plans nested deeper than this are refused by [`decode`](Self::decode).
-    pub const DEEPEST: usize = 1024;
+    const DEEPEST: usize = 1024;
 
     /// Appends the plan to `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {

@@ -9,7 +9,6 @@ use farside_transports::shm::{self, MemoryFile};
 use rustix::mm::{MapFlags, ProtFlags};
 use std::io;
 use std::ops::Range;
-
 use std::ptr::with_exposed_provenance_mut as pointer;
 
 /// A file that adopted pages live in.

@@ -19,7 +19,8 @@ static LIBRARIES: Mutex<Vec<i32>> = Mutex::new(Vec::new());
 static PROGRESS_THREAD: AtomicI32 = AtomicI32::new(0);
 thread_local!(static IS_PROGRESS_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
 
-fn tasks() -> io::Result<Vec<i32>> {
+/// The ids of this process's threads.
+pub(crate) fn tasks() -> io::Result<Vec<i32>> {
     let mut tasks = Vec::new();
     procfs::numbered(c"/proc/self/task", |_, _, task| tasks.push(task)).map(|()| tasks)
 }

@@ -34,8 +34,7 @@ static DETECTOR: Mutex<Detector> =
     Mutex::new(Detector { epoch: 0, others: None, helpers: BTreeSet::new(), seen: Vec::new() });
 
 pub(super) fn threads() -> BTreeSet<i32> {
-    let entries = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    crate::memory::threads::tasks().into_iter().flatten().collect()
 }
 
 /// Takes the threads that have started since `before` as not the program's.
