@@ -39,7 +39,7 @@ implement!(Integer: i32, i64, isize, u32, u64, usize);
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Op<T> {
-    pub(crate) raw: farside_runtime::Atomic,
+    raw: farside_runtime::Atomic,
     word: PhantomData<T>,
 }
 
@@ -55,6 +55,20 @@ impl<T: Word> Op<T> {
         let width = if size_of::<T>() == 4 { Width::Four } else { Width::Eight };
         let (operand, expected) = (bits(operand), bits(expected));
         Self { raw: farside_runtime::Atomic { op, width, operand, expected }, word: PhantomData }
+    }
+
+    /// The operation without its type. It is not part of the stable interface.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn raw(self) -> farside_runtime::Atomic {
+        self.raw
+    }
+
+    /// Writes `value`, and has no old value to give. It is not part of the stable interface.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn set(value: T) -> Self {
+        Self::new(AtomicOp::Set, value, T::zeroed())
     }
 
     /// Leaves the word as it is.
@@ -152,7 +166,7 @@ impl<T: Word> Remote<'_, T, Atomic> {
     #[inline(always)]
     #[track_caller]
     pub fn store(self, index: usize, value: T) {
-        self.update(index, Op::new(AtomicOp::Set, value, T::zeroed()));
+        self.update(index, Op::set(value));
     }
 
     /// Writes a word, and returns what it was.

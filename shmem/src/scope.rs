@@ -164,7 +164,7 @@ impl<T: Word> Remote<'_, T, Atomic> {
         let Self { context, pe, .. } = self;
         // SAFETY: the word is in atomic mode, and `old` is borrowed until the scope has filled it.
         counted!("Remote::fetch_nbi", [Atomic(pe, size_of::<T>())], unsafe {
-            context.fetch_into(old, word, op.raw, pe)
+            context.fetch_into(old, word, op.raw(), pe)
         })
         .or_fail();
     }

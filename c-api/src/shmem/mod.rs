@@ -42,13 +42,13 @@ unsafe fn write<T>(place: *mut T, value: T) -> Result {
 )]
 mod entry_points {
     use super::collective::{count, on_set, on_team};
-    use super::rma::{Target, compare_swap, read, with};
+    use super::rma::Target;
     use super::team::TeamConfig;
     use super::{collective, counters, enter, heap, rma, setup, team, wait, write};
     use crate::kernels::LongDouble;
+    use ::shmem::Op;
     use ::shmem::raw::{CtxHandle, Library, STANDARD, TeamHandle, lock};
     use farside_collectives::Prefix;
-    use farside_runtime::AtomicOp;
     use farside_runtime::Completion::{Blocking, Nonblocking};
     use farside_runtime::observe::{active, active_for_atomic};
     use farside_runtime::observed_call;

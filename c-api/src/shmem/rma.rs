@@ -1,12 +1,15 @@
 //! Puts, gets, atomics and signals: from C's types to bytes and widths.
 
 use farside_runtime::observe::{self, Counter, Flow, check_block};
-use farside_runtime::{
-    Atomic, AtomicOp, Completion, Context, Error, Job, Result, Strided, Width, error,
-};
+use farside_runtime::{Atomic, AtomicOp, Completion, Context, Error, Job, Result, Strided};
+use farside_runtime::{ensure, error};
 use shmem::raw::{Ctx, CtxHandle};
+use shmem::{Op, Word};
 use std::ffi::c_int;
-use std::marker::PhantomData;
+
+/// `SHMEM_SIGNAL_SET` and `SHMEM_SIGNAL_ADD`.
+const SIGNAL_SET: c_int = 0;
+const SIGNAL_ADD: c_int = 1;
 
 /// A context, and a PE in the world's numbering. If `OBSERVED`, transfers are checked and counted.
 pub(super) struct Target<const OBSERVED: bool> {
@@ -26,39 +29,6 @@ pub(super) fn shape<T>(strides: [isize; 2], block: usize, count: usize) -> Strid
     let [dest_stride, source_stride] =
         strides.map(|stride| stride.saturating_mul(size_of::<T>() as isize));
     Strided { block: bytes::<T>(block), count, dest_stride, source_stride }
-}
-
-/// An atomic operation on a `T`, which has four or eight bytes.
-pub(super) struct Typed<T>(Atomic, PhantomData<T>);
-
-#[inline(always)]
-fn to_bits<T: Copy>(value: T) -> u64 {
-    let mut bits = 0;
-    // SAFETY: a `T` is a number that fits in the low bytes.
-    unsafe { (&raw mut bits).cast::<T>().write(value) };
-    bits
-}
-
-#[inline(always)]
-fn typed<T>(op: AtomicOp, operand: u64, expected: u64) -> Typed<T> {
-    const { assert!(size_of::<T>() == 4 || size_of::<T>() == 8) };
-    let width = if size_of::<T>() == 4 { Width::Four } else { Width::Eight };
-    Typed(Atomic { op, width, operand, expected }, PhantomData)
-}
-
-#[inline(always)]
-pub(super) fn read<T>() -> Typed<T> {
-    typed(AtomicOp::Fetch, 0, 0)
-}
-
-#[inline(always)]
-pub(super) fn with<T: Copy>(op: AtomicOp, operand: T) -> Typed<T> {
-    typed(op, to_bits(operand), 0)
-}
-
-#[inline(always)]
-pub(super) fn compare_swap<T: Copy>(expected: T, operand: T) -> Typed<T> {
-    typed(AtomicOp::CompareSwap, to_bits(operand), to_bits(expected))
 }
 
 // Each method hands the crate's contract on to the context's.
@@ -165,26 +135,21 @@ impl<const OBSERVED: bool> Target<OBSERVED> {
     }
 
     #[inline(always)]
-    pub(super) unsafe fn update<T>(self, word: *mut T, atomic: Typed<T>) -> Result {
+    pub(super) unsafe fn update<T: Word>(self, word: *mut T, op: Op<T>) -> Result {
         self.note(Flow::Atomic, &[word], size_of::<T>())?;
-        self.context.update(word.cast(), atomic.0, self.pe)
+        self.context.update(word.cast(), op.raw(), self.pe)
     }
 
     #[inline(always)]
-    pub(super) unsafe fn fetch<T: Copy>(self, word: *mut T, atomic: Typed<T>) -> Result<T> {
+    pub(super) unsafe fn fetch<T: Word>(self, word: *mut T, op: Op<T>) -> Result<T> {
         self.note(Flow::Atomic, &[word], size_of::<T>())?;
-        Ok(std::mem::transmute_copy(&self.context.fetch(word.cast(), atomic.0, self.pe)?))
+        Ok(std::mem::transmute_copy(&self.context.fetch(word.cast(), op.raw(), self.pe)?))
     }
 
     #[inline(always)]
-    pub(super) unsafe fn fetch_into<T>(
-        self,
-        old: *mut T,
-        word: *mut T,
-        atomic: Typed<T>,
-    ) -> Result {
+    pub(super) unsafe fn fetch_into<T: Word>(self, old: *mut T, word: *mut T, op: Op<T>) -> Result {
         self.note(Flow::Atomic, &[word, old], size_of::<T>())?;
-        self.context.fetch_into(old.cast(), word.cast(), atomic.0, self.pe)
+        self.context.fetch_into(old.cast(), word.cast(), op.raw(), self.pe)
     }
 
     #[inline(always)]
@@ -200,19 +165,11 @@ impl<const OBSERVED: bool> Target<OBSERVED> {
         let data = (dest.cast(), source.cast(), bytes::<T>(count));
         self.note(Flow::Put, &[dest, source], data.2)?;
         self.note(Flow::Atomic, &[word], size_of::<u64>())?;
+        // Each arm is compiled for its own operation.
+        let signal = |op| (word.cast(), Atomic::wide(op, value));
         match op {
-            0 => self.context.put_signal(
-                data,
-                (word.cast(), Atomic::wide(AtomicOp::Set, value)),
-                self.pe,
-                when,
-            ),
-            1 => self.context.put_signal(
-                data,
-                (word.cast(), Atomic::wide(AtomicOp::Add, value)),
-                self.pe,
-                when,
-            ),
+            SIGNAL_SET => self.context.put_signal(data, signal(AtomicOp::Set), self.pe, when),
+            SIGNAL_ADD => self.context.put_signal(data, signal(AtomicOp::Add), self.pe, when),
             _ => Err(not_a_signal_operation(op)),
         }
     }
@@ -240,6 +197,7 @@ pub(super) unsafe fn pe_quiet(ctx: CtxHandle, pes: *const c_int, count: usize) -
     if count == 0 || ctx == CtxHandle::INVALID {
         return Ok(());
     }
+    ensure!(!pes.is_null(), InvalidArgument, "the list of {count} PEs is NULL");
     // SAFETY: the crate's contract.
     let (ctx, pes) = unsafe { (ctx.get()?, std::slice::from_raw_parts(pes, count)) };
     pes.iter().try_for_each(|&pe| job.check_pe(ctx.world_pe(pe as usize)?))?;

@@ -57,6 +57,7 @@ int main(int argc, char **argv)
         CASE("alignment") shmem_align(24, 8);
         CASE("comparison") shmem_long_test(words, 42, 0);
         CASE("signal operation") shmem_putmem_signal(block, words, 8, (uint64_t *)words, 1, 42, 0);
+        CASE("no list") shmem_pe_quiet(NULL, 2);
         CASE("root") shmem_broadcastmem(SHMEM_TEAM_WORLD, block, block, 1, 42);
         CASE("active set") shmem_barrier(0, 1, 42, psync);
         CASE("destroy world") shmem_team_destroy(SHMEM_TEAM_WORLD);

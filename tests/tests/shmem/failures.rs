@@ -39,6 +39,7 @@ fn a_mistake_ends_the_job_with_one_line_that_names_it() {
         ("misaligned", &["PE 2: shmem_int_atomic_fetch_add: address 0x", "2 is misaligned"]),
         ("comparison", &["PE 2: shmem_long_test: 42 is not"]),
         ("signal operation", &["PE 2: shmem_putmem_signal: 42 is not"]),
+        ("no list", &["PE 2: shmem_pe_quiet: the list of 2 PEs is NULL"]),
         ("root", &["PE 2: shmem_broadcastmem: root PE 42"]),
         ("active set", &["PE 2: shmem_barrier:", "PE_size 42"]),
         ("destroy world", &["PE 2: shmem_team_destroy:", "not a team that the program created"]),
