@@ -72,10 +72,3 @@ pub(crate) fn collect<T: Pod>(group: &mut Group, source: &[T]) -> Result<Vec<T>>
     }
     Ok(all)
 }
-
-/// Collective as [`collect`] is. Returns a function that says how many members named a key.
-pub(crate) fn tally(group: &mut Group, keys: &[u64]) -> Result<impl Fn(u64) -> usize + use<>> {
-    let mut all = collect(group, keys)?;
-    all.sort_unstable();
-    Ok(move |key| all.partition_point(|&k| k <= key) - all.partition_point(|&k| k < key))
-}

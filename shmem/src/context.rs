@@ -6,12 +6,13 @@ use crate::raw::Ctx;
 use crate::{Scope, Team};
 use farside_runtime::observe::{Counter, count};
 use farside_runtime::{Job, Result};
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
-/// Every context that has been made and not dropped. One that was forgotten stays here, so its
-/// operations are still completed before memory changes mode or is reused.
-static CONTEXTS: Mutex<Vec<Arc<Ctx>>> = Mutex::new(Vec::new());
+/// Every context that has been made and not dropped, by its address. One that was forgotten stays
+/// here, so its operations are still completed before memory changes mode or is reused.
+static CONTEXTS: Mutex<BTreeMap<usize, Arc<Ctx>>> = Mutex::new(BTreeMap::new());
 
 pub(crate) static DEFAULT: Context<'static> = Context { raw: Ctx::DEFAULT, team: PhantomData };
 
@@ -21,7 +22,7 @@ pub(crate) fn complete_all() -> Result {
         return Ok(());
     }
     Ctx::DEFAULT.context().complete_remote()?;
-    CONTEXTS.lock().unwrap().iter().try_for_each(|ctx| ctx.context().complete_remote())
+    CONTEXTS.lock().unwrap().values().try_for_each(|ctx| ctx.context().complete_remote())
 }
 
 /// Drops the forgotten contexts of a job that is ending. They are complete.
@@ -64,7 +65,7 @@ impl Team<'_> {
     pub fn create_context(&self) -> Context<'_> {
         let ctx = Arc::new(Ctx::new(Some(self.raw()).filter(|_| !self.is_world())));
         let raw = Arc::as_ptr(&ctx);
-        CONTEXTS.lock().unwrap().push(ctx);
+        CONTEXTS.lock().unwrap().insert(raw.addr(), ctx);
         Context { raw, team: PhantomData }
     }
 }
@@ -116,7 +117,7 @@ impl Context<'_> {
 impl Drop for Context<'_> {
     fn drop(&mut self) {
         self.quiet();
-        CONTEXTS.lock().unwrap().retain(|ctx| Arc::as_ptr(ctx) != self.raw);
+        CONTEXTS.lock().unwrap().remove(&self.raw.addr());
     }
 }
 

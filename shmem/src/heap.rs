@@ -3,9 +3,10 @@
 //! Dropping a [`Block`] only notes it. Each later call that allocates or changes a mode *settles*:
 //! a PE takes its notes, completes the operations of all its contexts, and compares its request
 //! and its notes with the other PEs'. A block that all have noted has no handle and no operation
-//! left anywhere, so all free it, in the same order, and their allocators stay alike.
+//! left anywhere, so all free it, in the same order, and their allocators stay alike. Each note is
+//! exchanged once, so blocks that only some PEs have dropped do not slow later calls.
 
-use crate::agreement::{Kind, Request, tally};
+use crate::agreement::{Kind, Request, collect};
 use crate::failure::OrFail;
 use crate::raw::Heap;
 use crate::{Shmem, context};
@@ -13,7 +14,7 @@ use farside_collectives::Group;
 use farside_runtime::{ErrorKind, Result};
 use std::sync::Mutex;
 
-/// The offsets of the blocks that this PE has dropped and not yet freed.
+/// The offsets of the blocks that this PE has dropped since it last settled.
 static DROPPED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 /// From this size on, an allocation is worth a second barrier to reuse dropped memory at once.
@@ -91,20 +92,26 @@ impl Shmem {
     fn settle_in(&self, heap: &mut Heap, world: &mut Group, request: Request<'_>) -> Result {
         const SEVERAL: u64 = u64::MAX;
         // The notes come first: another thread may use a block and drop it at any time.
-        let mut dropped = std::mem::take(&mut *DROPPED.lock().unwrap());
+        let dropped = std::mem::take(&mut *DROPPED.lock().unwrap());
         context::complete_all()?;
         let summary = match dropped[..] {
             [] => 0,
             [offset] => offset + 1,
             _ => SEVERAL,
         };
+        let mut unused = dropped;
         if !request.agree(world, summary)? || summary == SEVERAL {
-            let count = tally(world, &dropped)?;
-            let still_held = dropped.extract_if(.., |&mut offset| count(offset) < self.n_pes());
-            DROPPED.lock().unwrap().extend(still_held);
-            dropped.sort_unstable();
+            let mut drops = self.drops.borrow_mut();
+            unused = collect(world, &unused)?;
+            unused.retain(|&offset| {
+                let pes = drops.remove(&offset).unwrap_or(0) + 1;
+                if pes < self.n_pes() {
+                    drops.insert(offset, pes);
+                }
+                pes == self.n_pes()
+            });
         }
-        dropped.into_iter().try_for_each(|offset| {
+        unused.into_iter().try_for_each(|offset| {
             // SAFETY: every PE has dropped the block, and then completed its operations.
             unsafe { heap.unreserve(self.heap_start().add(offset as usize)) }
         })

@@ -3,12 +3,13 @@
 //! A team's shared memory may go only when no member can touch it again. Dropping a team notes it,
 //! and a later split frees those that all their members have noted.
 
-use crate::agreement::{Kind, Request, tally};
+use crate::agreement::{Kind, Request, collect};
 use crate::failure::{OrFail, fail, without_unwinding};
 use crate::raw::{self, Library};
 use farside_collectives::Group;
 use farside_runtime::{ErrorKind, Result, observed_call};
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Mutex;
 
@@ -145,13 +146,15 @@ impl Team<'_> {
     }
 }
 
+/// Collective. Frees the teams that all their members have dropped, if those are all in `group`.
 fn free_dropped(group: &mut Group) -> Result {
     let mut dropped = std::mem::take(&mut *DROPPED.lock().unwrap());
     let ids: Vec<_> = dropped.iter().map(raw::Team::id).collect();
     let request = Request::new(Kind::Split, 0, 0, format_args!("splits a team"));
     if !request.agree(group, ids.len() as u64)? || !ids.is_empty() {
-        let count = tally(group, &ids)?;
-        dropped.retain(|team| count(team.id()) < team.members().len());
+        let mut drops = HashMap::<u64, usize>::new();
+        collect(group, &ids)?.into_iter().for_each(|id| *drops.entry(id).or_default() += 1);
+        dropped.retain(|team| drops[&team.id()] < team.members().len());
         DROPPED.lock().unwrap().append(&mut dropped);
     }
     Ok(())

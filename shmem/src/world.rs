@@ -5,6 +5,9 @@ use crate::failure::{self, OrFail, fail, without_unwinding};
 use crate::raw::{Library, ThreadLevel};
 use crate::{Context, Launch, Outcome, Scope, Team, context, heap, team};
 use farside_runtime::observed_call;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::Write;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -35,6 +38,8 @@ pub struct Shmem {
     world: Team<'static>,
     node: Team<'static>,
     pub(crate) heaps: Box<[usize]>,
+    /// For each block that only some PEs have dropped, by its offset, how many have.
+    pub(crate) drops: RefCell<HashMap<u64, usize>>,
 }
 
 impl Shmem {
@@ -73,6 +78,7 @@ impl Shmem {
             world: Team::predefined(library.world()),
             node: Team::predefined(library.shared()),
             heaps: library.job().direct_heaps(),
+            drops: RefCell::default(),
         };
         if let Err(cause) = without_unwinding("Shmem::run", || body(&shmem)) {
             fail(cause);
@@ -136,7 +142,8 @@ impl Shmem {
         self.settle(Request::new(Kind::Reclaim, 0, 0, format_args!("reclaims memory")));
     }
 
-    /// Ends the whole job at once with `status`. No destructor runs.
+    /// Ends the whole job at once with `status`. It flushes this PE's standard output, and runs no
+    /// destructor.
     ///
     /// ```
     /// # shmem::Shmem::run(2, |shmem| {
@@ -148,6 +155,8 @@ impl Shmem {
     /// # });
     /// ```
     pub fn exit(&self, status: u8) -> ! {
+        // A closed standard output is no reason to go on.
+        let _ = std::io::stdout().flush();
         farside_runtime::abort(status.into(), None)
     }
 }

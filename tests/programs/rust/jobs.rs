@@ -20,5 +20,11 @@ fn main() {
             Ok(())
         });
     }
-    Shmem::run(2, |shmem| shmem.exit(7));
+    Shmem::run(2, |shmem| {
+        if shmem.my_pe() == 1 {
+            shmem.barrier();
+        }
+        print!("no newline");
+        shmem.exit(7)
+    });
 }

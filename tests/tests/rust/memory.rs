@@ -143,6 +143,28 @@ fn dropped_memory_makes_room_in_a_full_heap() {
 }
 
 #[test]
+fn arrays_that_only_some_pes_have_dropped_do_not_slow_later_calls() {
+    let Some(route) = farside_tests::routes("ucx").into_iter().next() else { return };
+    run(2, &route, |shmem| {
+        let _counting = counters::Counting::start();
+        let bytes_to_reclaim = || {
+            let before = counters::Counter::InternalBytesSent.read();
+            shmem.reclaim();
+            counters::Counter::InternalBytesSent.read() - before
+        };
+        let arrays = (0..100).map(|_| shmem.alloc::<u8, Frozen>(1)).collect::<Result<Vec<_>>>()?;
+        let (place, usual) = (arrays[0].as_ptr(), bytes_to_reclaim());
+        let held = Some(arrays).filter(|_| shmem.my_pe() == 1);
+        assert!(bytes_to_reclaim() > usual);
+        assert_eq!(bytes_to_reclaim(), usual);
+        drop(held);
+        shmem.reclaim();
+        assert_eq!(shmem.alloc::<u8, Frozen>(6400)?.as_ptr(), place);
+        Ok(())
+    });
+}
+
+#[test]
 fn dropped_teams_do_not_pile_up() {
     fn resident_kib() -> usize {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();

@@ -84,7 +84,7 @@ fn a_program_runs_several_jobs_and_exits_with_the_status_of_one_that_fails() {
     let program = folder.path().join("jobs");
 
     let alone = Command::new(&program).arg("a b").run().exits(7);
-    assert_eq!(alone.stdout, "a b: 1 on 1 PEs\na b: 3 on 2 PEs\na b: 6 on 3 PEs\n");
+    assert_eq!(alone.stdout, "a b: 1 on 1 PEs\na b: 3 on 2 PEs\na b: 6 on 3 PEs\nno newline");
     let launched = tool("oshrun").args(["-n", "2"]).arg(&program).arg("c").run().exits(7);
-    assert_eq!(launched.stdout, "c: 3 on 2 PEs\n".repeat(3));
+    assert_eq!(launched.stdout, "c: 3 on 2 PEs\n".repeat(3) + "no newline");
 }
