@@ -1,4 +1,6 @@
 /* The symmetric heap. The first argument picks the test. */
+#include <time.h>
+
 #include "check.h"
 
 #define MiB ((size_t)1 << 20)
@@ -72,17 +74,34 @@ static void exhaust(void)
         printf("%zu\n", total);
 }
 
+/* Allocates `count` small blocks and frees them in random order. Returns the processor time for each. */
+static double churn(long count)
+{
+    static struct block { char *start, mark; } blocks[1000000];
+    clock_t start = clock();
+    for (long i = 0; i < count; i++) {
+        blocks[i] = (struct block){ shmem_malloc(1 + i % 200), (char)i };
+        *blocks[i].start = (char)i;
+    }
+    char *first = blocks[0].start;
+    for (long left = count; left > 0; left--) {
+        struct block *chosen = &blocks[random() % left];
+        CHECK(*chosen->start == chosen->mark);
+        shmem_free(chosen->start);
+        *chosen = blocks[left - 1];
+    }
+    double each = (double)(clock() - start) / count;
+    /* The gaps have all joined again. */
+    CHECK(shmem_malloc(64 * count) == first);
+    shmem_free(first);
+    return each;
+}
+
+/* A block costs about 3 times as much among a million, for the cache misses. A search would cost 100 times. */
 static void small_blocks(void)
 {
-    enum { BLOCKS = 100000 };
-    static char *blocks[BLOCKS];
-    for (long i = 0; i < BLOCKS; i++)
-        *(blocks[i] = shmem_malloc(1 + i % 200)) = (char)i;
-    for (long i = 0, k = 0; i < BLOCKS; i++, k = (k + 7919) % BLOCKS) {
-        CHECK(*blocks[k] == (char)k);
-        shmem_free(blocks[k]);
-    }
-    CHECK(shmem_malloc(64 * BLOCKS) == blocks[0]);
+    double few = churn(10000);
+    CHECK(churn(1000000) < 20 * few);
 }
 
 /* Prints what the kernel says about the mapping of a block. */

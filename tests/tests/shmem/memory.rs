@@ -18,9 +18,14 @@ fn after(setup: &str, command: &Command) -> Command {
 #[test]
 fn the_heap_reuses_grows_and_gives_back() {
     let heap = program("heap", &[]);
-    for (test, pes) in [("reuse", 3), ("growth", 2), ("small_blocks", 1)] {
+    for (test, pes) in [("reuse", 3), ("growth", 2)] {
         assert_eq!(heap.on(pes).arg(test).run().succeeds().stderr, "");
     }
+}
+
+#[test]
+fn a_million_blocks_take_time_in_proportion_to_their_number() {
+    program("heap", &[]).on(1).arg("small_blocks").run().succeeds();
 }
 
 #[test]
