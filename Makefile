@@ -6,6 +6,8 @@ CARGO ?= cargo
 CFLAGS ?= -O2
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+# Not every shell expands the ~ in PREFIX=~/farside.
+DESTINATION := $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 GENERATED := build/generated
 STAGE := build/stage
@@ -13,6 +15,10 @@ CORE := $(RELEASE)/libfarside_c.a
 STRICT := -Wall -Wextra -Werror
 COMPILE := $(CC) $(CFLAGS) $(STRICT) -std=gnu11 -fPIC -fno-plt -I$(GENERATED)/include -Ic-api/c -c
 PYTHON_SOURCES := benches/compare
+SOURCES := Makefile Cargo.toml Cargo.lock README.md CHANGELOG.md \
+	$(shell find bootstrap c-api collectives compat docs examples mk osc runtime shmem tools transports)
+# Whatever the umask was, everyone can use what is installed.
+PACK := tar --create --owner=0 --group=0 --mode=go=rX
 SYSTEM_LIBS := -pthread -lm -ldl
 
 .PHONY: all stage run test lint bench install dist clean
@@ -24,6 +30,11 @@ all:
 	$(CARGO) build --release --package farside-c-api --package farside-c-generator --package farside-tools
 	$(RELEASE)/farside-c-generator $(GENERATED)
 	@$(MAKE) --no-print-directory --silent stage
+	@touch build/staged
+
+# After `make`, `sudo make install` builds nothing, and so needs no Rust.
+build/staged: $(SOURCES)
+	$(MAKE) all
 
 include mk/*.mk
 
@@ -47,13 +58,14 @@ build/lint/bin/mypy:
 bench: all
 	benches/run
 
-install: all
-	mkdir -p "$(DESTDIR)$(PREFIX)"
-	cp -RP --remove-destination $(STAGE)/. "$(DESTDIR)$(PREFIX)"
+install: build/staged
+	umask 022 && mkdir -p "$(DESTINATION)"
+	$(PACK) -C $(STAGE) bin include lib share | \
+		tar -xp --no-same-owner --no-overwrite-dir --keep-directory-symlink -C "$(DESTINATION)"
 
-dist: all
+dist: build/staged
 	mkdir -p "$(DIST)"
-	tar -czf "$(DIST)"/farside-$(VERSION)-$$(uname -m).tar.gz --owner=0 --group=0 -C build \
+	$(PACK) -zf "$(DIST)"/farside-$(VERSION)-$$(uname -m).tar.gz -C build \
 		--transform 's,^stage,farside-$(VERSION),S' stage
 
 clean:

@@ -4,15 +4,11 @@ use farside_tests::{Program, Run, prefix, root, tool};
 use std::path::Path;
 use std::process::Command;
 
-/// Runs a target of the Makefile on the tree that is already staged.
+/// Runs a target of the Makefile on the tree that is already staged, as `sudo` would: without Rust.
 fn make(arguments: &[&str]) {
-    Command::new("make")
-        .arg("-C")
-        .arg(root())
-        .args(["--old-file=all"])
-        .args(arguments)
-        .run()
-        .succeeds();
+    let mut make = Command::new("sh");
+    make.args(["-c", "umask 077 && exec make --old-file=build/staged CARGO=false \"$@\"", "sh"]);
+    make.args(arguments).current_dir(root()).run().succeeds();
 }
 
 fn compiles_and_runs_its_examples(tree: &Path) {
@@ -42,7 +38,10 @@ fn compiles_and_runs_its_examples(tree: &Path) {
 fn install_honours_destdir() {
     let folder = tempfile::tempdir().unwrap();
     make(&["install", &format!("DESTDIR={}", folder.path().display()), "PREFIX=/opt/far side"]);
-    compiles_and_runs_its_examples(&folder.path().join("opt/far side"));
+    let top = folder.path().join("opt");
+    compiles_and_runs_its_examples(&top.join("far side"));
+    let closed = Command::new("find").arg(top).args(["!", "-perm", "-o=r"]).run();
+    assert_eq!(closed.succeeds().stdout, "");
 }
 
 #[test]
@@ -58,6 +57,23 @@ fn the_tarball_has_one_top_folder_that_works_anywhere() {
     Command::new("tar").arg("-xzf").arg(&tarball).current_dir(&folder).run().succeeds();
     std::fs::remove_file(tarball).unwrap();
     compiles_and_runs_its_examples(&only_entry());
+}
+
+#[test]
+fn the_first_programs_of_the_manual_print_what_it_says() {
+    let page = std::fs::read_to_string(root().join("docs/starting.md")).unwrap();
+    let blocks = |kind| page.split(kind).skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let examples: Vec<_> = blocks("```c\n").zip(blocks("```text\n")).collect();
+    assert_eq!(examples.len(), 2);
+    for ((source, expected), compiler) in examples.into_iter().zip(["oshcc", "mpicc"]) {
+        let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+        std::fs::write(&file, source).unwrap();
+        let program = Program::build_with(&mut tool(compiler), file.path().to_str().unwrap(), &[]);
+        let output = program.on(3).run().succeeds().stdout;
+        let mut lines: Vec<_> = output.lines().collect();
+        lines.sort_unstable();
+        assert_eq!(lines, expected.lines().collect::<Vec<_>>());
+    }
 }
 
 #[test]
