@@ -22,6 +22,11 @@ impl Ctx {
         Self { context: Context::new(), members: team.map(|team| team.members().clone()) }
     }
 
+    /// What stands in for a destroyed context while checks are on. It refuses every PE.
+    pub(super) const fn destroyed() -> Self {
+        Self { context: Context::new(), members: Some(Members::all(0)) }
+    }
+
     /// Its operations, which take PEs of the world team.
     #[inline(always)]
     pub fn context(&self) -> &Context {
@@ -33,7 +38,10 @@ impl Ctx {
     pub fn world_pe(&self, pe: usize) -> Result<usize> {
         #[cold]
         fn out_of_range(pe: usize, members: &Members) -> Error {
-            let (pe, last) = (pe as isize, members.len() - 1);
+            let Some(last) = members.len().checked_sub(1) else {
+                return error!(InvalidArgument, "the context has been destroyed");
+            };
+            let pe = pe as isize;
             error!(InvalidPe, "PE {pe} is out of range: the context's team has PEs 0 to {last}")
         }
         let Some(members) = &self.members else { return Ok(pe) };

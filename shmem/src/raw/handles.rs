@@ -34,6 +34,18 @@ impl Handles {
     }
 }
 
+/// Completes a context that the program has given up, and frees it. While checks are on its address
+/// is never reused, so that a later use is found without a look-up.
+fn retire(handle: CtxHandle, mut ctx: Box<Ctx>) -> Result {
+    observe::destroyed(CONTEXTS, handle.0);
+    ctx.context().quiet()?;
+    if observe::checking() {
+        *ctx = Ctx::destroyed();
+        std::mem::forget(ctx);
+    }
+    Ok(())
+}
+
 fn unknown(what: &str, handle: usize) -> Error {
     error!(
         InvalidArgument,
@@ -68,9 +80,21 @@ impl TeamHandle {
         Ok(match self {
             Self::WORLD => Some(library.world()),
             Self::SHARED => Some(library.shared()),
-            // SAFETY: the caller's promise.
-            Self(address) => unsafe { with_exposed_provenance::<Team>(address).as_ref() },
+            Self::INVALID => None,
+            Self(address) => {
+                if observe::checking() {
+                    self.check_alive(library)?;
+                }
+                // SAFETY: the caller's promise.
+                Some(unsafe { &*with_exposed_provenance::<Team>(address) })
+            }
         })
+    }
+
+    #[cold]
+    fn check_alive(self, library: &Library) -> Result {
+        let teams = library.handles.teams.lock().unwrap();
+        teams.get(&self).map(drop).ok_or_else(|| unknown("team", self.0))
     }
 
     /// Collective. Destroys the team and its contexts.
@@ -87,8 +111,7 @@ impl TeamHandle {
         let contexts: Vec<_> =
             handles.contexts.lock().unwrap().extract_if(|_, (_, owner)| *owner == self).collect();
         observe::destroyed(TEAMS, self.0);
-        contexts.iter().for_each(|(handle, _)| observe::destroyed(CONTEXTS, handle.0));
-        contexts.iter().try_for_each(|(_, (ctx, _))| ctx.context().quiet())?;
+        contexts.into_iter().try_for_each(|(handle, (ctx, _))| retire(handle, ctx))?;
         team.destroy()
     }
 }
@@ -150,7 +173,6 @@ impl CtxHandle {
         }
         let (ctx, _) =
             contexts.lock().unwrap().remove(&self).ok_or_else(|| unknown("context", self.0))?;
-        observe::destroyed(CONTEXTS, self.0);
-        ctx.context().quiet()
+        retire(self, ctx)
     }
 }

@@ -25,8 +25,8 @@ static void *set_flag_late(void *unused)
 int main(int argc, char **argv)
 {
     pthread_t thread;
-    shmem_team_t team;
-    shmem_ctx_t ctx;
+    shmem_team_t team = SHMEM_TEAM_INVALID;
+    shmem_ctx_t ctx = SHMEM_CTX_INVALID;
     start(SHMEM_THREAD_MULTIPLE);
     char *odd = shmem_malloc(100), *large = shmem_malloc(100000), *freed = shmem_malloc(100000);
     long *even = shmem_calloc(8, sizeof *even), *shrunk = shmem_realloc(shmem_malloc(4096), 64);
@@ -37,6 +37,11 @@ int main(int argc, char **argv)
     CASE("roots differ") shmem_broadcastmem(SHMEM_TEAM_WORLD, odd, large, 8, last);
     CASE("kinds differ") last ? shmem_sync_all() : (void)shmem_long_sum_reduce(SHMEM_TEAM_WORLD, words, words, 1);
     CASE("operations differ") (last ? shmem_long_max_reduce : shmem_long_sum_reduce)(SHMEM_TEAM_WORLD, words, words, 1);
+    if (argc > 1 && strstr(argv[1], "destroyed")) {
+        shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, npes, NULL, 0, &team);
+        shmem_team_create_ctx(team, 0, &ctx);
+        shmem_team_destroy(team);
+    }
     if (me == 0)
         CASE("lock of another") shmem_set_lock(&first_lock);
     shmem_barrier_all();
@@ -54,6 +59,9 @@ int main(int argc, char **argv)
         CASE("freed wait") shmem_long_wait_until((long *)freed, SHMEM_CMP_EQ, 1);
         CASE("lock of another") shmem_clear_lock(&first_lock);
         CASE("lock cleared twice") shmem_set_lock(&first_lock), shmem_clear_lock(&first_lock), shmem_clear_lock(&first_lock);
+        CASE("destroyed context") shmem_ctx_create(0, &ctx), shmem_ctx_destroy(ctx), shmem_ctx_long_p(ctx, words, 1, 0);
+        CASE("destroyed team") shmem_team_sync(team);
+        CASE("context of a destroyed team") shmem_ctx_long_atomic_inc(ctx, words, 0);
         CASE("lost flag") shmem_long_wait_until(&flag, SHMEM_CMP_EQ, 1);
         CASE("heap words") shmem_long_wait_until_any(even, 8, NULL, SHMEM_CMP_NE, 0);
         CASE("joined thread") pthread_create(&thread, NULL, wait_for_flag, NULL), pthread_join(thread, NULL);

@@ -26,6 +26,9 @@ fn a_mistake_ends_the_job_with_its_routine_pe_and_line() {
         ("freed start", "shmem_char_p", "freed"),
         ("freed middle", "shmem_char_g", "freed"),
         ("freed wait", "shmem_long_wait_until", "freed"),
+        ("destroyed context", "shmem_ctx_long_p", "the context has been destroyed"),
+        ("context of a destroyed team", "shmem_ctx_long_atomic_inc", "has been destroyed"),
+        ("destroyed team", "shmem_team_sync", "not a team that the program created"),
         ("lock of another", "shmem_clear_lock", "does not hold the lock first_lock"),
         ("lock cleared twice", "shmem_clear_lock", "does not hold the lock first_lock"),
     ] {
