@@ -215,3 +215,11 @@ pub fn transfer(flow: Flow, pe: usize, bytes: usize) {
         counted(flow, pe, bytes as u64);
     }
 }
+
+/// Notes what a collective gives this PE: pairs of a PE in the job's numbering, and its bytes.
+#[inline(always)]
+pub fn collective<I: IntoIterator<Item = (usize, usize)>>(shares: impl FnOnce() -> I) {
+    if counting() {
+        trace::collective(shares);
+    }
+}

@@ -6,7 +6,7 @@
 //! | Where | Hook |
 //! |---|---|
 //! | At the top of each routine | `let _call = observed_call!("MPI_Put");` |
-//! | Where the program's data moves | [`transfer`] |
+//! | Where the program's data moves | [`transfer`], [`collective`] |
 //! | At any other event | [`count`], [`peak`], [`timed`] |
 //! | Around a wait whose first look has failed | [`describing`] |
 //! | Where a handle is made and freed | [`created`], [`destroyed`] |
@@ -27,7 +27,7 @@ pub mod trace;
 mod waits;
 
 pub use blocks::{RED_ZONE, check_block, mark_block, mark_freed, mark_lock};
-pub use calls::{BlockingCall, Call, Flow, Site, calls, transfer};
+pub use calls::{BlockingCall, Call, Flow, Site, calls, collective, transfer};
 pub use counters::{Counter, Counting, Unit, count, peak, timed};
 pub use handles::{created, destroyed};
 pub(crate) use session::Session;

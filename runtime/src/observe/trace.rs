@@ -8,13 +8,14 @@
 //! |---|---|---|
 //! | `M` | `farside_trace`, first | `version`, `job`, `pes`, `started` (Unix ns), `host`, `command` |
 //! | `M` | `process_name`, `process_sort_index` | for viewers |
+//! | `M` | `farside_collectives` | `from`: `[pe, bytes]` pairs, received since the last such event |
 //! | `X` | the routine | `wait` (ns); for a transfer `op`, `pe`, `bytes` |
 //! | `i` | the routine | sums: `calls`, `ns`, `wait`; and `op`, `pe`, `bytes`, `transfers` |
 //! | `i` | `farside_begin`, `farside_end` | none: init has ended, finalize has ended |
 //! | `i` | `farside_waiting` | `for`: what a long wait is for |
 //!
 //! A sum stands for a call's second and later transfers, and for all calls once there have been
-//! [`SINGLE_CALLS`]. Its transfers are of one size class, that is, their sizes have one `ilog2`.
+//! `SINGLE_CALLS`. Its transfers are of one size class, that is, their sizes have one `ilog2`.
 
 use super::{Flow, board, lock, now, thread_id};
 use farside_transports::shm::MemoryFile;
@@ -29,7 +30,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// The version of the stored format.
 pub const VERSION: u64 = 1;
 /// How many of a PE's calls get an event of their own.
-pub const SINGLE_CALLS: u64 = 500_000;
+const SINGLE_CALLS: u64 = 500_000;
 
 const BUFFER: usize = 64 << 10;
 /// How long an event stays in the buffer while calls go on, and how long a sum grows.
@@ -73,6 +74,9 @@ struct Writer {
     written_at: u64,
     singles: u64,
     sums: BTreeMap<Class, Record>,
+    /// By PE, the bytes that collectives have brought from it and that are not written yet.
+    received: Vec<u64>,
+    received_written_at: u64,
 }
 
 static WRITER: Mutex<Option<Writer>> = Mutex::new(None);
@@ -110,10 +114,19 @@ pub(super) fn open(folder: &Path, header: &Header) -> io::Result<()> {
     ] {
         writeln!(buffer, r#"{lead}{{"name":"{name}","ph":"M","pid":{pe},"args":{{{args}}}}}"#)?;
     }
-    let origin = now().saturating_sub(unix_time().saturating_sub(started));
-    let sums = BTreeMap::new();
-    let mut writer =
-        Writer { path, file, pe, origin, end: 0, buffer, written_at: 0, singles: 0, sums };
+    let mut writer = Writer {
+        path,
+        file,
+        pe,
+        origin: now().saturating_sub(unix_time().saturating_sub(started)),
+        end: 0,
+        buffer,
+        written_at: 0,
+        singles: 0,
+        sums: BTreeMap::new(),
+        received: vec![0; pes],
+        received_written_at: now(),
+    };
     writer.write().inspect_err(|_| _ = std::fs::remove_file(&writer.path))?;
     *slot = Some(writer);
     OPEN.store(true, Relaxed);
@@ -152,9 +165,22 @@ pub(super) fn record(record: &Record) {
     with_writer(|writer| writer.record(record));
 }
 
+/// See [`observe::collective`](super::collective).
+#[cold]
+#[inline(never)]
+pub(super) fn collective<I: IntoIterator<Item = (usize, usize)>>(shares: impl FnOnce() -> I) {
+    with_writer(|writer| {
+        shares().into_iter().for_each(|(pe, bytes)| writer.received[pe] += bytes as u64);
+        // The event is as long as the job is large, so it is written seldom.
+        let due = writer.written_at.saturating_sub(writer.received_written_at) >= SUM_AGE;
+        if due { writer.received() } else { Ok(()) }
+    });
+}
+
 /// Adds an event without a length, and writes all so far.
 pub(super) fn mark(name: &str, waiting_for: Option<&str>) {
     with_writer(|writer| {
+        writer.received()?;
         writer.sums()?;
         writer.event(name, 'i', now())?;
         let args =
@@ -168,8 +194,14 @@ pub(super) fn mark(name: &str, waiting_for: Option<&str>) {
 pub(crate) fn flush() {
     // The writer itself may be what has panicked, with its lock held.
     if !std::thread::panicking() || WRITER.try_lock().is_ok() {
-        with_writer(|writer| writer.sums().and_then(|()| writer.write()));
+        with_writer(Writer::received);
+        flush_calls();
     }
+}
+
+/// Writes the calls so far, because this PE is about to sleep and may be ended meanwhile.
+pub(super) fn flush_calls() {
+    with_writer(|writer| writer.sums().and_then(|()| writer.write()));
 }
 
 struct Microseconds(u64);
@@ -212,6 +244,19 @@ impl Writer {
     fn sums(&mut self) -> io::Result<()> {
         let (sums, start) = (std::mem::take(&mut self.sums), now());
         sums.into_values().try_for_each(|sum| self.line(&Record { start, ..sum }, false))
+    }
+
+    /// Moves what collectives have brought from other PEs to the buffer.
+    fn received(&mut self) -> io::Result<()> {
+        self.received_written_at = self.written_at;
+        let shares = self.received.iter_mut().map(std::mem::take).enumerate();
+        let shares = shares.filter(|&(pe, bytes)| pe != self.pe && bytes > 0);
+        let shares: Vec<_> = shares.map(|(pe, bytes)| format!("[{pe},{bytes}]")).collect();
+        if shares.is_empty() {
+            return Ok(());
+        }
+        self.event("farside_collectives", 'M', now())?;
+        writeln!(self.buffer, r#""args":{{"from":[{}]}}}}"#, shares.join(","))
     }
 
     /// Starts a line. Routines' names need no escapes.

@@ -76,7 +76,7 @@ impl Wait {
         let long = self.look();
         // A PE that waits for one that has crashed is about to be ended.
         if !std::mem::replace(&mut long.slept, true) {
-            trace::flush();
+            trace::flush_calls();
         }
     }
 

@@ -27,6 +27,21 @@ fn version_1_keeps_opening() {
 }
 
 #[test]
+fn neither_an_editor_nor_a_merged_file_in_the_folder_changes_the_report() {
+    let folder = version_1();
+    let paths = files(folder.path());
+    let merged = folder.path().join("job-all.json");
+    report(folder.path(), &["--merge", merged.to_str().unwrap()]).succeeds();
+    let first = page(folder.path());
+    for path in paths {
+        let text = std::fs::read_to_string(&path).unwrap();
+        std::fs::write(path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    }
+    assert_eq!(report(folder.path(), &[]).succeeds().stderr, "");
+    assert!(page(folder.path()) == first);
+}
+
+#[test]
 fn a_trace_that_cannot_be_read_gives_the_reason() {
     let folder = version_1();
     let paths = files(folder.path());

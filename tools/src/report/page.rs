@@ -3,6 +3,7 @@
 use super::read::Header;
 use super::summary::{Cost, Summary, Traffic};
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write};
 
 const ROUTINES: usize = 20;
@@ -102,6 +103,18 @@ fn pairs(summary: &Summary, pes: usize) -> String {
     table("pairs", &["PEs", "Transfers", "Bytes"], rows)
 }
 
+/// The heat map's data, as an object of the page's script.
+fn traffic(summary: &Summary, pes: usize) -> String {
+    let places: BTreeSet<_> = summary.pairs.keys().chain(summary.collectives.keys()).collect();
+    let cells = places.into_iter().map(|place @ (from, to)| {
+        let Traffic { bytes, transfers } = summary.pairs.get(place).copied().unwrap_or_default();
+        let collective = summary.collectives.get(place).unwrap_or(&0);
+        format!("[{from},{to},{bytes},{transfers},{collective}]")
+    });
+    let cells = cells.collect::<Vec<_>>().join(",");
+    format!("{{ pes: {pes}, group: {}, cells: [{cells}] }}", summary.group)
+}
+
 fn sizes(summary: &Summary) -> String {
     let most = |of: fn(&Traffic) -> u128| summary.sizes.values().map(of).max().unwrap_or(0);
     let rows = summary.sizes.iter().map(|(power, class)| {
@@ -186,13 +199,7 @@ pub(super) fn render(header: &Header, summary: &Summary) -> String {
         "SIZES" => sizes(summary),
         "TIMES" => times(summary),
         "ROUTINES" => routines(summary),
-        "TRAFFIC" => {
-            let cell = |(&(from, to), traffic): (_, &Traffic)| {
-                format!("[{from},{to},{},{}]", traffic.bytes, traffic.transfers)
-            };
-            let cells = summary.pairs.iter().map(cell).collect::<Vec<_>>().join(",");
-            format!("{{ pes: {}, group: {}, cells: [{cells}] }}", header.pes, summary.group)
-        }
+        "TRAFFIC" => traffic(summary, header.pes),
         _ => unreachable!("the template has no {name}"),
     };
     // One pass, so that no text from the trace is taken for a name to fill in.

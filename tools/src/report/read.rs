@@ -45,6 +45,8 @@ pub(super) struct Arguments {
     pub transfers: u64,
     #[serde(rename = "for")]
     pub waiting_for: Option<String>,
+    /// The PEs that collectives have brought data from, and the bytes.
+    pub from: Vec<(usize, u64)>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -71,9 +73,17 @@ pub(super) struct Trace {
     pub notes: Vec<String>,
 }
 
-/// A line without the array's punctuation.
+impl Event<'_> {
+    /// Whether a job of `pes` PEs could have written it.
+    fn is_possible(&self, pes: usize) -> bool {
+        let mut named = self.args.from.iter().map(|&(pe, _)| pe).chain([self.args.pe]);
+        named.all(|pe| pe < pes) && self.ts.min(self.dur) >= 0.0
+    }
+}
+
+/// A line without the array's punctuation, or the byte order mark that an editor may have added.
 fn event_text(line: &[u8]) -> Option<&str> {
-    Some(std::str::from_utf8(line).ok()?.trim().trim_start_matches(['[', ',']))
+    Some(std::str::from_utf8(line).ok()?.trim().trim_start_matches(['\u{feff}', '[', ',']))
 }
 
 fn header(path: &Path) -> Result<(usize, Header), String> {
@@ -136,7 +146,9 @@ impl Trace {
         }
         found.retain(|(other, _)| (&other.job, other.pes) == (&header.job, header.pes));
         let mut files: Vec<_> = found.into_iter().map(|(_, file)| file).collect();
-        files.sort_by_key(|file| file.pe);
+        // A copy, or the output of `--merge`, starts as a PE's own file does.
+        let own_name = |pe| format!("job-{}-pe-{pe}.json", header.job);
+        files.sort_by_key(|file| (file.pe, !file.path.ends_with(own_name(file.pe))));
         files.dedup_by_key(|file| file.pe);
         Ok(Self { header, files, notes })
     }
@@ -157,9 +169,7 @@ impl PeFile {
             }
             let event =
                 event_text(&line).and_then(|text| Some((serde_json::from_str(text).ok()?, text)));
-            let sane =
-                |(event, _): &(Event<'_>, _)| event.args.pe < pes && event.ts.min(event.dur) >= 0.0;
-            match event.filter(sane) {
+            match event.filter(|(event, _): &(Event<'_>, _)| event.is_possible(pes)) {
                 Some((event, text)) => visit(&event, text),
                 None => damaged += 1,
             }

@@ -51,6 +51,8 @@ pub(super) struct Summary {
     pub group: usize,
     /// By the group that the data comes from, and the one that it goes to.
     pub pairs: BTreeMap<(usize, usize), Traffic>,
+    /// The same for the bytes of collectives.
+    pub collectives: BTreeMap<(usize, usize), u128>,
     /// By the `ilog2` of their size.
     pub sizes: BTreeMap<Option<u32>, Traffic>,
     pub notes: Vec<String>,
@@ -63,48 +65,30 @@ impl Summary {
         let mut summary = Self { group, notes, ..Self::default() };
         let (mut damaged, mut unfinished) = (Vec::new(), Vec::new());
         for file in &trace.files {
-            let (mut since, mut last, mut waiting_for) = (None, 0, None);
-            summary.pes.insert(file.pe, Pe::default());
-            let (mut span, mut finished) = (0, false);
+            let mut timeline = Timeline::default();
             let lines = file.events(size, |event, _| {
-                let at = nanoseconds(event.ts + event.dur);
-                // A wait that never ended has no length, and must not pass for computing.
-                if event.args.waiting_for.is_none() {
-                    last = last.max(at);
+                if timeline.follow(event) {
+                    summary.add(file.pe, event);
                 }
-                match event.name {
-                    _ if event.ph == 'M' => {}
-                    "farside_begin" => (since, finished) = (Some(at), false),
-                    "farside_end" => {
-                        span += at.saturating_sub(since.take().unwrap_or(0));
-                        finished = true;
-                    }
-                    "farside_waiting" => waiting_for.clone_from(&event.args.waiting_for),
-                    _ => {
-                        waiting_for = None;
-                        summary.add(file.pe, event);
-                    }
+                for &(from, bytes) in &event.args.from {
+                    let cell = (from / group, file.pe / group);
+                    *summary.collectives.entry(cell).or_default() += u128::from(bytes);
                 }
             });
-            if !finished {
-                span += last.saturating_sub(since.unwrap_or(0));
-                let wait = waiting_for.map(|what| format!(" (waiting in {what})"));
+            summary.pes.entry(file.pe).or_default().span = timeline.span();
+            if !timeline.finished {
+                let wait = timeline.waiting_for.map(|what| format!(" (waiting in {what})"));
                 unfinished.push(format!("{}{}", file.pe, wait.unwrap_or_default()));
             }
-            summary.pes.entry(file.pe).or_default().span = span;
             if lines > 0 {
                 damaged.push(format!("{} ({lines})", file.pe));
             }
         }
         let missing = (0..size).filter(|pe| !summary.pes.contains_key(pe)).map(|pe| pe.to_string());
         let notes = [
-            listed("No trace was found of", missing, size - trace.files.len()),
-            listed("Damaged lines were left out for", damaged.iter().cloned(), damaged.len()),
-            listed(
-                "The trace ends before finalize for",
-                unfinished.iter().cloned(),
-                unfinished.len(),
-            ),
+            listed("No trace was found of", size - trace.files.len(), missing),
+            listed("Damaged lines were left out for", damaged.len(), damaged),
+            listed("The trace ends before finalize for", unfinished.len(), unfinished),
         ];
         summary.notes.extend(notes.into_iter().flatten());
         summary
@@ -135,13 +119,52 @@ impl Summary {
     }
 }
 
+/// When one PE was between init and finalize, which it may have been several times.
+#[derive(Default)]
+struct Timeline {
+    /// The length of the periods that have ended.
+    ended: u128,
+    /// When the latest period began, and the latest time that is known of it.
+    since: u128,
+    last: u128,
+    finished: bool,
+    /// The long wait that no call has followed.
+    waiting_for: Option<String>,
+}
+
+impl Timeline {
+    /// Takes the PE's next event, and returns whether it is about a routine.
+    fn follow(&mut self, event: &Event<'_>) -> bool {
+        let at = nanoseconds(event.ts + event.dur);
+        match event.name {
+            _ if event.ph == 'M' => {}
+            "farside_begin" => (self.since, self.finished) = (at, false),
+            "farside_end" => {
+                self.ended += at.saturating_sub(std::mem::replace(&mut self.since, at));
+                self.finished = true;
+            }
+            // A wait that never ended has no length, and must not pass for computing.
+            "farside_waiting" => self.waiting_for.clone_from(&event.args.waiting_for),
+            _ => {
+                (self.last, self.waiting_for) = (self.last.max(at), None);
+                return true;
+            }
+        }
+        false
+    }
+
+    fn span(&self) -> u128 {
+        self.ended + if self.finished { 0 } else { self.last.saturating_sub(self.since) }
+    }
+}
+
 fn nanoseconds(microseconds: f64) -> u128 {
     ((microseconds * 1e3).round() as u64).into()
 }
 
 /// A sentence that names the first few of `count` PEs.
-fn listed(lead: &str, pes: impl Iterator<Item = String>, count: usize) -> Option<String> {
-    let shown: Vec<_> = pes.take(8).collect();
+fn listed(lead: &str, count: usize, pes: impl IntoIterator<Item = String>) -> Option<String> {
+    let shown: Vec<_> = pes.into_iter().take(8).collect();
     let more = if count > shown.len() {
         format!(" and {} more", count - shown.len())
     } else {
