@@ -3,15 +3,19 @@
 //! Under a launcher C's `stdout` is line-buffered, so that a crash loses no finished line. Before
 //! our own supervisor kills the other PEs, it sends them [`flush_signal`], on which they flush all
 //! C streams and exit.
+//!
+//! The first thread to call [`abort`] or [`exit`] sets the status and sees the ending through.
+//! `exit` is C's, and the last of its handlers is ours, which ends the job as `abort` does.
 
 use crate::environment::{Contact, contact};
 use crate::pmi;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
+use rustix::process::Pid;
 use std::ffi::{c_int, c_void};
 use std::io::Write;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 unsafe extern "C" {
@@ -21,6 +25,26 @@ unsafe extern "C" {
     fn funlockfile(stream: *mut libc::FILE);
     fn __fpending(stream: *mut libc::FILE) -> usize;
     fn __flbf(stream: *mut libc::FILE) -> c_int;
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// How long [`exit`] gives the exit handlers, which may be waiting for other PEs or threads.
+const HANDLER_TIME: Duration = Duration::from_secs(5);
+
+/// The thread that is ending the job, and the job's status.
+static ENDING: OnceLock<(Pid, i32)> = OnceLock::new();
+
+/// Has `handler` called with the status when this process, and not a child of it, calls `exit`.
+pub fn at_exit(handler: fn(i32)) {
+    extern "C" fn call(status: c_int, entry: *mut c_void) {
+        // SAFETY: it is the box below, and libc calls each handler once.
+        let (process, handler) = *unsafe { Box::from_raw(entry.cast::<(u32, fn(i32))>()) };
+        if process == std::process::id() {
+            handler(status);
+        }
+    }
+    // SAFETY: the C library is linked so that it is never unloaded.
+    unsafe { on_exit(call, Box::into_raw(Box::new((std::process::id(), handler))).cast()) };
 }
 
 /// Asks a PE to flush and exit. Programs number their real-time signals from the bottom, and
@@ -31,6 +55,12 @@ pub fn flush_signal() -> c_int {
 
 /// Prepares a C program for life under a launcher. The C library's constructor calls this.
 pub fn on_load() {
+    // Handlers run in reverse, so this one follows all those of the program and its libraries.
+    at_exit(|status| {
+        if ENDING.get().is_some() {
+            abort(status, None);
+        }
+    });
     let Ok(contact @ (Contact::Pmi(_) | Contact::Pmix)) = contact() else { return };
     // SAFETY: `stdout` is valid, and with no buffer given only its mode changes.
     unsafe { libc::setvbuf(stdout, null_mut(), libc::_IOLBF, 0) };
@@ -95,11 +125,49 @@ fn may_follow_write(context: &libc::mcontext_t) -> bool {
 /// `message` goes to standard error as a line. Under `oshrun` only the job's first is printed.
 /// Works at any time and from any thread, and runs no exit handlers.
 pub fn abort(status: i32, message: Option<&str>) -> ! {
-    static ABORTING: AtomicBool = AtomicBool::new(false);
-    if ABORTING.swap(true, Relaxed) {
-        // Leave it to the thread that came first, unless that one is stuck.
-        std::thread::sleep(Duration::from_secs(10));
+    end_job(begin_ending(status).unwrap_or(status), message)
+}
+
+/// Runs `prepare` and this process's exit handlers, and then ends the whole job as [`abort`] does.
+/// For C programs, in which [`on_load`] has run.
+pub fn exit(status: i32, prepare: impl FnOnce()) -> ! {
+    if let Some(first_status) = begin_ending(status) {
+        end_job(first_status, None);
     }
+    prepare();
+    let watch = move || {
+        std::thread::sleep(HANDLER_TIME);
+        let (pe, seconds) = (crate::rank_hint().unwrap_or(0), HANDLER_TIME.as_secs());
+        let line = format!("farside: PE {pe}: exit handlers were cut short after {seconds} s");
+        end_job(status, Some(&line))
+    };
+    if crate::without_signals(|| std::thread::Builder::new().spawn(watch)).is_err() {
+        end_job(status, None);
+    }
+    // A handler may crash.
+    flush_streams();
+    // SAFETY: no other thread gets here.
+    unsafe { libc::exit(status) }
+}
+
+/// Whether this thread is ending the job.
+pub fn is_ending() -> bool {
+    ENDING.get().is_some_and(|&(thread, _)| thread == rustix::thread::gettid())
+}
+
+/// Makes this thread the one that ends the job. If that has begun already, returns its status.
+fn begin_ending(status: i32) -> Option<i32> {
+    let me = rustix::thread::gettid();
+    ENDING.set((me, status)).err()?;
+    let &(thread, status) = ENDING.get()?;
+    if thread != me {
+        // Leave it to that one, unless it is stuck.
+        std::thread::sleep(2 * HANDLER_TIME);
+    }
+    Some(status)
+}
+
+fn end_job(status: i32, message: Option<&str>) -> ! {
     flush_streams();
     let message = message.map(|text| text.strip_suffix('\n').unwrap_or(text));
     let told =

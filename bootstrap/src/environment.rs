@@ -57,6 +57,18 @@ pub fn rank_hint() -> Option<usize> {
     }
 }
 
+/// Refuses to load `library` into a fully static executable, where `dlopen` seems to work and the
+/// library then crashes.
+pub fn check_can_load(library: &str) -> Result<(), Error> {
+    // SAFETY: this only looks a name up. A static executable has no names to find.
+    if unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) }.is_null() {
+        return Err(Error(format!(
+            "this job needs {library}, which a program linked with -static cannot load"
+        )));
+    }
+    Ok(())
+}
+
 fn text(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }

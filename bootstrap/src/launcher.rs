@@ -3,7 +3,6 @@
 use crate::environment::{Contact, contact};
 use crate::{Error, ending, lock, pmi, pmix};
 use std::collections::HashMap;
-use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
@@ -31,10 +30,6 @@ pub struct Launcher {
 
 static LAUNCHER: OnceLock<Result<Launcher, Error>> = OnceLock::new();
 
-unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
-
 impl Launcher {
     /// Connects on the first call. The connection lasts until the process exits.
     /// A process that no launcher started is a job of one PE.
@@ -48,8 +43,7 @@ impl Launcher {
             Contact::Pmix => Box::new(pmix::Client::connect()?),
             Contact::Alone => Box::new(Alone::default()),
         };
-        // SAFETY: the handler ignores its argument, and the library is never unloaded.
-        unsafe { on_exit(at_exit, std::ptr::null_mut()) };
+        ending::at_exit(disconnect);
         Ok(Self { protocol, active: AtomicBool::new(false), process: std::process::id() })
     }
 
@@ -104,9 +98,10 @@ pub fn request_abort(status: i32) {
     }
 }
 
-extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+fn disconnect(status: i32) {
     let Some(Ok(launcher)) = LAUNCHER.get() else { return };
-    if !launcher.is_ours() {
+    if ending::is_ending() {
+        // The connection is still needed to end the job.
         return;
     }
     if launcher.active.load(Relaxed) {

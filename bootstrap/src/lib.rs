@@ -10,8 +10,9 @@ mod launcher;
 mod pmi;
 mod pmix;
 
-pub use ending::{abort, on_load};
-pub use environment::rank_hint;
+pub use ending::{abort, at_exit, exit, is_ending, on_load};
+pub use environment::{check_can_load, rank_hint};
+pub use job::signals::without_signals;
 pub use launcher::Launcher;
 
 /// Why the launcher could not be reached, or did not do what it was asked.

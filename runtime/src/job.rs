@@ -8,7 +8,7 @@ use crate::settings::{Bytes, Settings};
 use crate::{Layout, Plan, Result, ensure, error, log};
 use farside_bootstrap::Launcher;
 use std::ops::Range;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 /// This process's part in the job.
@@ -36,8 +36,7 @@ struct Membership {
 
 static MEMBERSHIP: Mutex<Membership> = Mutex::new(Membership { depth: 0, generations: 0 });
 static CURRENT: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
-/// The process that joined, as opposed to a child that it forked.
-static MEMBER: AtomicU32 = AtomicU32::new(0);
+static HAS_RUN: AtomicBool = AtomicBool::new(false);
 
 impl Job {
     /// Joins the job. The first call is collective; later ones only count.
@@ -55,15 +54,14 @@ impl Job {
     fn start(generation: u64) -> Result {
         let settings = Settings::from_environment()?;
         let session = Session::new(&settings, generation)?;
-        let by_pmix =
-            ["PMIX_RANK", "PMI_FD"].map(|name| std::env::var_os(name).is_some()) == [true, false];
-        check_can_load(by_pmix, "PMIx")?;
         let launcher = Launcher::connect()?;
         let (rank, size) = (launcher.rank(), launcher.size());
         launcher.set_active(true);
         log::start(&settings, rank);
         let plan = Plan::agree(launcher, generation, &settings)?;
-        check_can_load(plan.spans_nodes(), "a network library")?;
+        if plan.spans_nodes() {
+            farside_bootstrap::check_can_load("a network library")?;
+        }
         let node = plan.node_of(rank);
         let neighbours: Vec<_> = (0..size).filter(|&pe| plan.node_of(pe) == node).collect();
         let segments = Segments::map(launcher, &plan, &neighbours)?;
@@ -89,11 +87,11 @@ impl Job {
         // SAFETY: no operation may run before the first `join` returns.
         unsafe { ROUTES.open(job) };
         CURRENT.store(std::ptr::from_ref(job).cast_mut(), Ordering::Release); // [job]
-        if MEMBER.swap(std::process::id(), Ordering::Relaxed) == 0 {
-            // SAFETY: the C library is linked so that it is never unloaded.
-            unsafe { on_exit(finish_at_exit, std::ptr::null_mut()) };
-        }
         Net::start(job)?;
+        // Coming after the network library's own handlers, it runs before them.
+        if !HAS_RUN.swap(true, Ordering::Relaxed) {
+            farside_bootstrap::at_exit(finish_at_exit);
+        }
         job.session.start(job)
     }
 
@@ -129,6 +127,20 @@ impl Job {
         Ok(())
     }
 
+    /// Runs `prepare` and a C program's exit handlers, and ends the whole job with `status`.
+    pub fn exit(status: i32, prepare: impl FnOnce()) -> ! {
+        farside_bootstrap::exit(status, || {
+            // The handlers may not get as far as ours.
+            trace::flush();
+            prepare();
+        })
+    }
+
+    /// Whether this thread is ending the whole job.
+    pub fn is_ending() -> bool {
+        farside_bootstrap::is_ending()
+    }
+
     /// The job, between the first [`join`](Self::join) and the last [`leave`](Self::leave).
     #[inline]
     pub fn current() -> Result<&'static Self> {
@@ -139,8 +151,11 @@ impl Job {
     /// The error for a call that comes before init or after finalize.
     #[cold]
     pub fn absent() -> crate::Error {
-        let when =
-            if MEMBER.load(Ordering::Relaxed) == 0 { "before init" } else { "after finalize" };
+        let when = match HAS_RUN.load(Ordering::Relaxed) {
+            false => "before init",
+            true if Self::is_ending() => "after a global exit",
+            true => "after finalize",
+        };
         error!(NotInitialized, "called {when}, while the library is not initialized")
     }
 
@@ -260,31 +275,14 @@ impl Job {
     }
 }
 
-/// In a fully static executable `dlopen` seems to work, and then the library crashes.
-fn check_can_load(needed: bool, library: &str) -> Result {
-    if needed && crate::memory::image::is_static() {
-        return Err(error!(
-            Setting,
-            "this job needs {library}, which a program linked with -static cannot load"
-        ));
-    }
-    Ok(())
-}
-
-unsafe extern "C" {
-    fn on_exit(
-        handler: extern "C" fn(libc::c_int, *mut libc::c_void),
-        argument: *mut libc::c_void,
-    ) -> libc::c_int;
-}
-
 /// A program that exits with 0 is finalized. Its memory stays, because later handlers and other
 /// threads may use it. Any other status is a failure, on which the launcher ends the job.
-extern "C" fn finish_at_exit(status: libc::c_int, _: *mut libc::c_void) {
+fn finish_at_exit(status: i32) {
     let Ok(job) = Job::current() else { return };
-    match status {
-        _ if MEMBER.load(Ordering::Relaxed) != std::process::id() => {}
-        0 => job.finish().unwrap_or_else(|cause| crate::fatal("exit", cause)),
-        _ => trace::flush(),
+    if status == 0 && !Job::is_ending() {
+        return job.finish().unwrap_or_else(|cause| crate::fatal("exit", cause));
     }
+    // The thread must be out of the network library before that library's destructors run.
+    job.net().inspect(|net| net.halt());
+    trace::flush();
 }

@@ -2,12 +2,14 @@
 //!
 //! They use the tree that `make` stages in `build/stage`, exactly as a user would.
 
+mod confine;
 mod program;
 mod route;
 mod run;
 
-pub use program::Program;
-pub use route::{LOOPBACK, Route, routes};
+pub use confine::{AS_NOBODY, Cgroup, after, through};
+pub use program::{Program, assert_in_c};
+pub use route::{LOOPBACK, Route, routes, transports};
 pub use run::{Outcome, Run};
 
 use std::io::Write;

@@ -27,6 +27,11 @@ pub fn routes(transport: &'static str) -> Vec<Route> {
     [("1", "cpu"), ("2", "cpu"), ("1", "nic"), ("2", "nic")].map(route).into()
 }
 
+/// One PE per node and `cpu` atomics, on each transport.
+pub fn transports() -> Vec<Route> {
+    ["ucx", "ofi"].into_iter().filter_map(|transport| routes(transport).first().copied()).collect()
+}
+
 /// Keeps the network libraries on the loopback device.
 pub const LOOPBACK: [(&str, &str); 4] = [
     ("UCX_NET_DEVICES", "lo"),

@@ -1,15 +1,10 @@
 //! Jobs that span nodes: progress, bounded memory, lost peers, and choosing a transport.
 
-use farside_tests::{Program, Route, Run, have, have_root, prefix, root, routes};
+use farside_tests::{Program, Route, Run, have, have_root, prefix, root, routes, transports};
 use std::process::Command;
 
 fn program() -> Program {
     Program::build("tests/programs/network.c")
-}
-
-/// One PE per node and `cpu` atomics, on each transport.
-fn transports() -> Vec<Route> {
-    ["ucx", "ofi"].into_iter().filter_map(|transport| routes(transport).first().copied()).collect()
 }
 
 #[test]
@@ -93,13 +88,7 @@ fn on_two_hosts(program: &Program, route: Route, script: &str) -> Command {
         .args(["sh", "-c", &script])
         .env("OSHRUN", prefix().join("bin/oshrun"))
         .env("PROGRAM", program.path());
-    command.envs(route).env_remove("FARSIDE_PES_PER_NODE");
-    command.envs([
-        ("UCX_TLS", "tcp,self"),
-        ("UCX_NET_DEVICES", "net0"),
-        ("FI_TCP_IFACE", "net0"),
-        ("FI_NET_IFACE", "net0"),
-    ]);
+    command.envs(route).env_remove("FARSIDE_PES_PER_NODE").env("UCX_TLS", "tcp,self");
     command
 }
 

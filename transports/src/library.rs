@@ -1,5 +1,7 @@
 //! Loading a network library into somebody else's program.
 
+pub use farside_bootstrap::without_signals;
+
 use std::mem::MaybeUninit;
 use std::ptr;
 
@@ -24,19 +26,4 @@ pub fn keeping_signals<T>(load: impl FnOnce() -> T) -> T {
         }
         loaded
     })
-}
-
-/// Runs `work` with all signals blocked on this thread. Threads that it starts keep them blocked.
-pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    let mut all = MaybeUninit::<libc::sigset_t>::zeroed();
-    let mut before = MaybeUninit::<libc::sigset_t>::zeroed();
-    // SAFETY: both sets are valid buffers, and the first is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let result = work();
-    // SAFETY: `before` was filled by the call above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    result
 }

@@ -92,7 +92,7 @@ pub fn mask(how: c_int, signals: &libc::sigset_t) -> libc::sigset_t {
 }
 
 /// Runs `action` with all signals blocked in this thread, and so in any that it starts.
-pub fn blocked<T>(action: impl FnOnce() -> T) -> T {
+pub fn without_signals<T>(action: impl FnOnce() -> T) -> T {
     let before = mask(libc::SIG_BLOCK, &set(1..=libc::SIGRTMAX()));
     let result = action();
     mask(libc::SIG_SETMASK, &before);

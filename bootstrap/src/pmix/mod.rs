@@ -2,9 +2,8 @@
 
 mod sys;
 
-use crate::Error;
-use crate::job::signals;
 use crate::launcher::Protocol;
+use crate::{Error, check_can_load, without_signals};
 use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};
 use sys::{Api, ByteObject, Data, Info, Proc, Value};
@@ -17,6 +16,7 @@ pub struct Client {
 
 impl Client {
     pub fn connect() -> Result<Self, Error> {
+        check_can_load("PMIx")?;
         let api = Api::load().map_err(|error| {
             Error(format!(
                 "the launcher speaks PMIx, whose library cannot be loaded ({error}): install \
@@ -27,7 +27,7 @@ impl Client {
         // The library starts a thread, which must not take the program's signals.
         // SAFETY: `me` is writable, and there are no options.
         let status =
-            signals::blocked(|| unsafe { (client.api.init)(&mut client.me, null_mut(), 0) });
+            without_signals(|| unsafe { (client.api.init)(&mut client.me, null_mut(), 0) });
         client.check("PMIx_Init", status)?;
         // SAFETY: `fetch` has checked the value's kind.
         let size = |data: &Data| unsafe { data.uint32 } as usize;

@@ -123,10 +123,7 @@ mod tests {
             (&format!("__builtin_strcmp(PMIX_JOB_SIZE, {JOB_SIZE:?})"), 0),
             (&format!("__builtin_strcmp(PMIX_COLLECT_DATA, {COLLECT_DATA:?})"), 0),
         ];
-        let check = |(text, value)| format!("_Static_assert(({text}) == {value}, {text:?});\n");
-        let source = String::from(
-            "#include <stddef.h>
-            #include <pmix.h>
+        let signatures = "#include <pmix.h>
             int (*init)(pmix_proc_t *, pmix_info_t *, size_t) = PMIx_Init;
             int (*finalize)(const pmix_info_t *, size_t) = PMIx_Finalize;
             int (*abort_job)(int, const char *, pmix_proc_t *, size_t) = PMIx_Abort;
@@ -135,13 +132,10 @@ mod tests {
             int (*fence)(const pmix_proc_t *, size_t, const pmix_info_t *, size_t) = PMIx_Fence;
             int (*get)(const pmix_proc_t *, const char *, const pmix_info_t *, size_t,
                        pmix_value_t **) = PMIx_Get;
-            const char *(*error_string)(int) = PMIx_Error_string;\n",
-        ) + &numbers.map(check).concat();
-        let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
-        std::fs::write(&file, source).unwrap();
+            const char *(*error_string)(int) = PMIx_Error_string;";
         let flags = String::from_utf8(flags.unwrap().stdout).unwrap();
-        let mut compiler = Command::new("cc");
-        compiler.args(["-fsyntax-only", "-Werror"]).args(flags.split_whitespace()).arg(file.path());
-        farside_tests::Run::run(&mut compiler).succeeds();
+        let flags: Vec<_> = flags.split_whitespace().chain(["-Werror"]).collect();
+        let claims = numbers.map(|(text, value)| format!("({text}) == {value}"));
+        farside_tests::assert_in_c(&flags, signatures, claims);
     }
 }

@@ -31,7 +31,7 @@ pub(super) unsafe fn start_pes() -> Result {
 }
 
 pub(super) fn global_exit(status: c_int) -> Result {
-    farside_runtime::abort(status, None)
+    Library::exit(status)
 }
 
 pub(super) fn addr_accessible(address: *const u8, pe: c_int) -> Result<c_int> {

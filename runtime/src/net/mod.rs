@@ -4,9 +4,11 @@
 //! operations into records (`wire`) on a `link`, which orders and acknowledges them within a window, or hands them
 //! to the fabric (`direct`). Links belong to a `port`: one of the fabric's workers, under a lock. The target checks
 //! and carries out records (`receive`, `messages`), on a thread that waits or on the progress `thread`. `start`
-//! connects all this to the job; the rest knows the job only as a `Host`, so tests run many engines in one process.
+//! connects all this to the job, on the library that `choose` picks. The rest knows the job only as a `Host`, so
+//! tests run many engines in one process.
 
 mod channel;
+mod choose;
 mod core;
 mod direct;
 mod link;
@@ -24,8 +26,8 @@ mod wire;
 
 pub use self::core::Hook;
 pub use channel::{Channel, Mark};
+pub use choose::describe;
 pub use messages::{Handler, Incoming, KINDS, MAX_HEAD, Outbox};
-pub use start::describe;
 
 use self::core::{Config, Core, Host};
 use crate::{Result, error};
@@ -97,6 +99,13 @@ impl Net {
         _ = core.failure.set(error!(NotInitialized, "called after finalize"));
         thread::stop(core, thread);
         closed
+    }
+
+    /// Ends the progress thread, and completes nothing.
+    pub(crate) fn halt(&self) {
+        if let Some(thread) = self.thread.lock().unwrap().take() {
+            thread::stop(&self.default.core, thread);
+        }
     }
 
     /// Native atomics cannot do without registration, so with them a failure is reported by the allocation.
@@ -224,8 +233,6 @@ impl Net {
 
 impl Drop for Net {
     fn drop(&mut self) {
-        if let Some(thread) = self.thread.get_mut().ok().and_then(Option::take) {
-            thread::stop(&self.default.core, thread);
-        }
+        self.halt();
     }
 }

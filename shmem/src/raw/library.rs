@@ -97,6 +97,10 @@ impl Library {
     /// # Safety
     /// As for `init`. After the last one, nothing that came from the library is used again.
     pub unsafe fn finalize() -> Result {
+        if Job::is_ending() {
+            // Programs call it from their exit handlers.
+            return Ok(());
+        }
         let mut depth = DEPTH.lock().unwrap();
         let library = Self::current()?;
         *depth -= 1;
@@ -120,6 +124,17 @@ impl Library {
             heap.into_inner().release();
             Job::leave()
         }
+    }
+
+    /// Runs the C program's exit handlers, and ends the whole job with `status`. The library is
+    /// closed first, so that no collective in a handler releases PEs that wait in another.
+    pub fn exit(status: i32) -> ! {
+        /// Where leak checkers find the library.
+        #[used]
+        static CLOSED: AtomicPtr<Library> = AtomicPtr::new(std::ptr::null_mut());
+        Job::exit(status, || {
+            CLOSED.store(CURRENT.swap(std::ptr::null_mut(), Ordering::Relaxed), Ordering::Relaxed);
+        })
     }
 
     /// The library, if it is initialized.

@@ -1,6 +1,6 @@
 //! Jobs under other launchers, on two hosts made of namespaces.
 
-use crate::{greetings, program, sorted, staged_first};
+use crate::{FAREWELLS, exit_handlers, greetings, program, sorted, staged_first};
 use farside_tests::{Run, have, have_root, root};
 use std::process::{Command, Stdio};
 
@@ -9,7 +9,7 @@ type Case = (String, Option<i32>, String);
 
 /// Runs all `cases` on one cluster, which `setup` in `tests/` makes.
 fn check(setup: &str, cases: &[Case]) {
-    let (program, folder) = (program(), tempfile::tempdir().unwrap());
+    let (program, handlers, folder) = (program(), exit_handlers(), tempfile::tempdir().unwrap());
     let mut text = String::from(
         "export HYDRA_LAUNCHER_EXEC=$RSH OMPI_MCA_plm_rsh_agent=$RSH PRTE_MCA_plm_ssh_agent=$RSH\n",
     );
@@ -20,7 +20,10 @@ fn check(setup: &str, cases: &[Case]) {
     // With a PID namespace, no daemon outlives the test.
     command.args(["--pid", "--kill-child", "--mount-proc"]).arg(root().join("tests").join(setup));
     command.args(["bash", "-c", &text]).current_dir(&folder).stdin(Stdio::null());
-    command.env("PROGRAM", program.path()).env("TMPDIR", folder.path());
+    command
+        .env("PROGRAM", program.path())
+        .env("HANDLERS", handlers.path())
+        .env("TMPDIR", folder.path());
     let outcome = staged_first(&mut command).run_within(300).succeeds();
 
     let statuses: Vec<i32> = outcome.stdout.lines().map(|line| line.parse().unwrap()).collect();
@@ -48,6 +51,7 @@ fn endings(launcher: &str, keeps_status: bool) -> Vec<Case> {
     vec![
         case("children", Some(0), greetings(3) + &greetings(1).repeat(6)),
         case("global-exit 42", status(42), "PE 2 of 3\nlast words".into()),
+        (format!("{launcher} $HANDLERS finalize 42"), status(42), FAREWELLS.into()),
         case("exit 7", status(7), "PE 2 of 3\nlast words".into()),
         case("mistake", None, String::new()),
     ]

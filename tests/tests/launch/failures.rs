@@ -1,7 +1,9 @@
 //! How jobs end.
 
-use crate::{Running, assert_lines, greetings, oshrun, program, script, sorted};
-use farside_tests::{Run, have};
+use crate::{
+    FAREWELLS, Running, assert_lines, exit_handlers, greetings, oshrun, program, script, sorted,
+};
+use farside_tests::{Program, Run, have, tool, transports};
 use std::time::Duration;
 
 #[test]
@@ -76,6 +78,29 @@ fn global_exit_flushes_and_sets_the_status() {
     }
     let reading = "mkfifo input; $PROGRAM global-exit-while-reading 4 0<>input";
     assert_lines(&script(reading, Some(&program)).exits(4), "PE 0 of 1\nlast words");
+}
+
+#[test]
+fn global_exit_runs_the_callers_exit_handlers() {
+    let program = exit_handlers();
+    for (route, status) in
+        [None].into_iter().chain(transports().into_iter().map(Some)).zip([0, 0, 9])
+    {
+        let mut job = program.on(3);
+        job.envs(route.into_iter().flatten()).args(["finalize", &status.to_string()]);
+        let outcome = job.run().exits(status);
+        assert_eq!((&*outcome.stdout, &*outcome.stderr), (FAREWELLS, ""));
+    }
+    let outcome = program.on(3).args(["barrier", "7"]).run().exits(7);
+    assert_eq!(outcome.fails_with(&["shmem_barrier_all", "after a global exit"]).stdout, "");
+    program.on(3).args(["hang", "7"]).run().exits(7).fails_with(&["PE 2", "cut short after 5 s"]);
+}
+
+#[test]
+fn a_static_program_under_pmix_is_told_why_it_cannot_start() {
+    let program = Program::build_with(&mut tool("oshcc"), "tests/programs/launch.c", &["-static"]);
+    let outcome = script("PMIX_NAMESPACE=job PMIX_RANK=0 $PROGRAM hello", Some(&program));
+    outcome.exits(1).fails_with(&["PMIx", "-static"]);
 }
 
 #[test]

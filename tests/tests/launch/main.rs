@@ -17,6 +17,13 @@ fn program() -> Program {
     Program::build("tests/programs/launch.c")
 }
 
+fn exit_handlers() -> Program {
+    Program::build_with(&mut tool("oshc++"), "tests/programs/exit_handlers.cc", &[])
+}
+
+/// What that program prints if its handlers run to their end.
+const FAREWELLS: &str = "buffered\nhandler\ndestructor\n";
+
 fn oshrun(arguments: &[&str]) -> Command {
     let mut command = tool("oshrun");
     command.args(arguments);

@@ -7,6 +7,7 @@ use crate::Completion::Blocking;
 use crate::net::port::Port;
 use crate::net::receive::Receiver;
 use crate::net::wire::{Blocks, Envelope, HEADER, Header, REPLIES, Words};
+use crate::observe::{Counter, Counting};
 use crate::{Atomic, AtomicOp, Width};
 use farside_transports::fabric::Events;
 use farside_transports::strict::Random;
@@ -34,6 +35,18 @@ fn a_dead_peer_or_a_cut_link_is_named() {
             "{message}"
         );
     }
+}
+
+#[test]
+fn packets_that_come_before_their_turn_are_counted() {
+    let _counting = Counting::start();
+    for seed in seeds(12) {
+        TestJob::new(seed, 2, Options::default()).run(|pe, net| {
+            (0..50).for_each(|tag| net.send(1 - pe, tag, &[]).unwrap());
+        });
+    }
+    let peak = Counter::OutOfSequencePeak.read();
+    assert!((1..=Counter::OutOfSequence.read()).contains(&peak));
 }
 
 fn header() -> Header {
