@@ -188,20 +188,14 @@ fn one_sided_operations_work(
     }
 }
 
-/// Opens a backend twice, unless its library is missing outside CI.
-fn library_keeps_the_contract(open: fn(Needs) -> Result<Box<dyn Fabric>>) {
+/// Opens a backend twice, if its library is installed.
+fn library_keeps_the_contract(transport: &'static str, open: fn(Needs) -> Result<Box<dyn Fabric>>) {
+    if farside_tests::routes(transport).is_empty() {
+        return;
+    }
     for native_atomics in [false, true] {
-        let needs = Needs { processes: 2, native_atomics };
-        match open(needs) {
-            Ok(origin) => keeps_the_contract(&*origin, &*open(needs).unwrap()),
-            Err(error)
-                if std::env::var_os("CI").is_none()
-                    && error.to_string().contains("cannot load") =>
-            {
-                eprintln!("skipped: {error}");
-            }
-            Err(error) => panic!("{error}"),
-        }
+        let open = || open(Needs { processes: 2, native_atomics }).unwrap();
+        keeps_the_contract(&*open(), &*open());
     }
 }
 
@@ -226,5 +220,5 @@ fn mailbox() {
 
 #[test]
 fn ucx() {
-    library_keeps_the_contract(ucx::open);
+    library_keeps_the_contract("ucx", ucx::open);
 }

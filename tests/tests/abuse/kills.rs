@@ -1,4 +1,4 @@
-//! A PE or the launcher is killed at a random moment.
+//! A PE, the launcher or its supervisor is killed at a random moment.
 
 use crate::{alone, every_route, program, setting};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -7,11 +7,11 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-/// The live processes that run `executable`, which only this test starts.
-fn running(executable: &Path) -> Vec<Pid> {
+/// The live processes that work in `folder`: the launcher, its supervisor and the PEs.
+fn running(folder: &Path) -> Vec<Pid> {
     let processes = std::fs::read_dir("/proc").unwrap().flatten();
     let ours = processes.filter(|process| {
-        std::fs::read_link(process.path().join("exe")).is_ok_and(|exe| exe == executable)
+        std::fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd == folder)
     });
     ours.filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?)).collect()
 }
@@ -35,6 +35,7 @@ fn a_job_ends_within_two_seconds_of_any_kill_and_leaves_nothing_behind() {
             let delay = Duration::from_micros((random % (2000 << ((random >> 20) % 9))) as u64);
 
             let scratch = tempfile::tempdir().unwrap();
+            let folder = scratch.path().canonicalize().unwrap();
             let mut job = busy.on(3);
             job.envs(route.clone())
                 .env("TMPDIR", scratch.path())
@@ -42,14 +43,14 @@ fn a_job_ends_within_two_seconds_of_any_kill_and_leaves_nothing_behind() {
                 .stderr(Stdio::null());
             let mut launcher = job.spawn().unwrap();
             std::thread::sleep(delay);
-            let victim = running(&busy.path()).get((random >> 32) % 4).copied();
+            let victim = running(&folder).get((random >> 32) % 5).copied();
             assert!(launcher.try_wait().unwrap().is_none(), "it ended by itself on {route:?}");
             assert!(kill(victim.unwrap_or(Pid::from_child(&launcher))));
 
             let killed = Instant::now();
-            while launcher.try_wait().unwrap().is_none() || !running(&busy.path()).is_empty() {
+            while launcher.try_wait().unwrap().is_none() || !running(&folder).is_empty() {
                 if killed.elapsed() > Duration::from_secs(2) {
-                    running(&busy.path()).into_iter().for_each(|pid| _ = kill(pid));
+                    running(&folder).into_iter().for_each(|pid| _ = kill(pid));
                     launcher.kill().and_then(|()| launcher.wait()).unwrap();
                     panic!("still running after killing {victim:?} at {delay:?} on {route:?}");
                 }

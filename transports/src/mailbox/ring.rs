@@ -64,8 +64,8 @@ impl<W: Word, const SLOTS: usize> Ring<W, SLOTS> {
     /// The next ticket, if its slot has been filled.
     fn next(&self) -> Option<u32> {
         let ticket = self.emptied.get(Relaxed);
-        (self.stamps[ticket as usize % SLOTS].get(Acquire) == ticket.wrapping_add(1))
-            .then_some(ticket) // [filled]
+        let stamp = self.stamps[ticket as usize % SLOTS].get(Acquire); // [filled]
+        (stamp == ticket.wrapping_add(1)).then_some(ticket)
     }
 
     /// For the owner: has `read` take the next slot, and returns false if that is not filled yet.

@@ -224,9 +224,6 @@ structures! {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-    use std::process::{Command, Stdio};
-
     #[test]
     fn layouts_and_constants_match_the_system_headers() {
         if !farside_tests::require(
@@ -237,18 +234,8 @@ mod tests {
         }
         let headers =
             ["fabric", "fi_atomic", "fi_cm", "fi_domain", "fi_endpoint", "fi_eq", "fi_rma"];
-        let mut source: String = headers.map(|name| format!("#include <rdma/{name}.h>\n")).concat();
-        for claim in [super::constant_claims(), super::layout_claims()].concat() {
-            source += &format!("_Static_assert({claim}, \"{claim}\");\n");
-        }
-        let mut compiler = Command::new("cc")
-            .args(["-fsyntax-only", "-x", "c", "-"])
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
-        let output = compiler.wait_with_output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let headers = headers.map(|name| format!("#include <rdma/{name}.h>\n")).concat();
+        let claims = [super::constant_claims(), super::layout_claims()].concat();
+        farside_tests::assert_in_c(&[], &headers, claims);
     }
 }

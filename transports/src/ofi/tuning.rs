@@ -20,11 +20,12 @@ const QUICK_CONNECTIONS: &CStr = c"FI_OFI_RXM_CM_PROGRESS_INTERVAL=1000";
 const FEWER_BUFFERS: &CStr = c"FI_OFI_RXM_MSG_RX_SIZE=128";
 
 pub fn with_defaults<T>(start: impl FnOnce() -> T) -> T {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
+    /// The addresses of all copies, so that leak checkers find them. One call at a time holds it.
+    static COPIES: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    let mut copies = COPIES.lock().unwrap();
     // SAFETY: libc's `environ` is an aligned pointer.
     let current = unsafe { &environ };
-    let original = current.load(Acquire); // environment
+    let original = current.load(Acquire); // [environment]
     let mut copy = Vec::new();
     if !original.is_null() {
         // SAFETY: the array ends in null. No thread may change it while others run.
@@ -39,9 +40,10 @@ pub fn with_defaults<T>(start: impl FnOnce() -> T) -> T {
     }
     copy.push(null());
     let copy = copy.leak().as_mut_ptr();
-    current.store(copy, Release); // environment
+    copies.push(copy.addr());
+    current.store(copy, Release); // [environment]
     let result = start();
     // If a provider has called `setenv`, the original may be gone, and libc's new array stays.
-    let _ = current.compare_exchange(copy, original, AcqRel, Acquire); // environment
+    let _ = current.compare_exchange(copy, original, AcqRel, Acquire); // [environment]
     result
 }

@@ -38,6 +38,11 @@ impl Ticket {
         SocketAddr::from_abstract_name(format!("farside-{:032x}", self.name))
     }
 
+    /// What the visitor with this index says first.
+    fn greeting(&self, index: usize) -> Vec<u8> {
+        [&self.secret.to_ne_bytes()[..], &index.to_ne_bytes()].concat()
+    }
+
     fn batches(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
         (0..self.pes).step_by(BATCH).map(|first| first..self.pes.min(first + BATCH))
     }
@@ -119,7 +124,7 @@ pub fn visit(
 ) -> io::Result<()> {
     let socket = UnixStream::connect_addr(&ticket.address()?)?;
     check_user(&socket)?;
-    send(&socket, &[&ticket.secret.to_ne_bytes()[..], &index.to_ne_bytes()].concat(), &[])?;
+    send(&socket, &ticket.greeting(index), &[])?;
     for batch in ticket.batches() {
         if batch.contains(&index) {
             receive(&socket, 0)?;
@@ -189,6 +194,25 @@ fn receive(socket: &UnixStream, count: usize) -> io::Result<Vec<OwnedFd>> {
 mod tests {
     use super::*;
     use crate::shm::MemoryFile;
+
+    #[test]
+    fn another_user_is_refused_even_with_the_secret() {
+        if !farside_tests::have_root() {
+            return;
+        }
+        let ticket = Ticket { name: u128::from(std::process::id()) << 32, secret: 7, pes: 2 };
+        let hub = Hub::open(ticket).unwrap();
+        let stranger = std::thread::spawn(move || {
+            rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534)).unwrap();
+            let socket = UnixStream::connect_addr(&ticket.address().unwrap()).unwrap();
+            send(&socket, &ticket.greeting(1), &[]).unwrap();
+            (socket, visit(ticket, 1, &[], |_, _| Ok(())))
+        });
+        let (_socket, visited) = stranger.join().unwrap();
+        for refusal in [hub.admit(&hub.listener.accept().unwrap().0).map(drop), visited] {
+            assert_eq!(refusal.unwrap_err().to_string(), "the other side runs as another user");
+        }
+    }
 
     #[test]
     fn every_member_gets_every_file_and_a_visitor_without_the_secret_gets_none() {

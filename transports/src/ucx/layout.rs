@@ -1,8 +1,6 @@
 //! Holds the bindings against the system's headers, by having the C compiler check what Rust believes.
 
-use std::io::Write;
 use std::mem::offset_of;
-use std::process::{Command, Stdio};
 
 use super::log::{CONTINUE, LEVEL_ERROR, LEVEL_WARN, STOP};
 use super::sys::*;
@@ -22,9 +20,9 @@ macro_rules! fields {
 
 #[test]
 fn bindings_agree_with_the_installed_headers() {
-    if !std::path::Path::new("/usr/include/ucp/api/ucp.h").exists() {
-        assert!(std::env::var_os("CI").is_none(), "libucx-dev is not installed");
-        return eprintln!("skipped: libucx-dev is not installed");
+    let header = std::path::Path::new("/usr/include/ucp/api/ucp.h");
+    if !farside_tests::require(header.exists(), "libucx-dev") {
+        return;
     }
     let fields = fields! {
         ucp_params_t { field_mask, features, mt_workers_shared, estimated_num_eps }
@@ -52,21 +50,6 @@ fn bindings_agree_with_the_installed_headers() {
     ];
     let claims: Vec<String> = constants.chain(fields).chain(others).collect();
     assert!(claims.len() > 100);
-
-    let mut cc = Command::new("cc")
-        .args(["-fsyntax-only", "-w", "-xc", "-"])
-        .stdin(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut source = cc.stdin.take().unwrap();
-    writeln!(
-        source,
-        "#include <stddef.h>\n#include <ucp/api/ucp.h>\n#include <ucs/debug/log_def.h>"
-    )
-    .unwrap();
-    for claim in claims {
-        writeln!(source, "_Static_assert({claim}, \"{claim}\");").unwrap();
-    }
-    drop(source);
-    assert!(cc.wait().unwrap().success());
+    let headers = "#include <ucp/api/ucp.h>\n#include <ucs/debug/log_def.h>";
+    farside_tests::assert_in_c(&["-w"], headers, claims);
 }

@@ -3,6 +3,7 @@
 //! Messages are eager active messages. Endpoints ask UCX to report a lost peer, except in a job that needs native
 //! atomics: UCX 1.22 has no software atomics for such endpoints.
 
+mod callbacks;
 #[cfg(test)]
 mod layout;
 mod log;
@@ -43,9 +44,12 @@ pub fn open(needs: Needs) -> Result<Box<dyn Fabric>> {
 fn library() -> Result<&'static Ucp> {
     static LOADED: OnceLock<Result<Ucp>> = OnceLock::new();
     let load = || {
+        use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+        // Its hooks in libc are still called at exit, when valgrind has freed what lazy binding needs.
         // SAFETY: this runs UCX's initializers, and the signatures are those of its header.
         let loaded = unsafe {
-            libloading::Library::new(LIBRARY)
+            Library::open(Some(LIBRARY), RTLD_NOW | RTLD_LOCAL)
+                .map(libloading::Library::from)
                 .inspect(log::redirect)
                 .and_then(|library| Ucp::from_library(library))
         };

@@ -1,15 +1,12 @@
-//! One UCP worker.
-//!
-//! UCX may call back from any call on the worker, not only from `ucp_worker_progress`. So callbacks only write to
-//! a [`Mail`] box, which `progress` empties. Messages alone go straight to the caller's [`Events`] when they can.
+//! One UCP worker. Each operation is one nonblocking call, whose end comes back as [`Mail`].
 
-use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 use std::{mem, slice};
 
 use super::Context;
+use super::callbacks::{Mail, Operation, on_broken, on_finished, on_message, status_of};
 use super::sys::*;
 use crate::fabric::{
     Atomic, AtomicOp, Endpoint, Error, Events, Local, Region, Remote, RemoteRegion, Result, Token,
@@ -19,32 +16,6 @@ use crate::fabric::{
 const MESSAGE_ID: u32 = 0;
 /// Up to this length, UCX is faster if it copies a message than if it sends it from where it lies.
 const SHORT_MESSAGE: usize = 2048;
-
-/// What callbacks leave for `progress`.
-#[derive(Default)]
-struct Mail {
-    /// Set while `ucp_worker_progress` runs.
-    events: Cell<Option<NonNull<dyn Events>>>,
-    messages: RefCell<Vec<Vec<u8>>>,
-    finished: RefCell<Vec<(NonNull<Operation>, ucs_status_t)>>,
-    broken: RefCell<Vec<(ucp_ep_h, ucs_status_t)>>,
-}
-
-/// Everything that must stay in place while UCX works on a request. It is reused with its buffer.
-struct Operation {
-    ucp: &'static Ucp,
-    mail: NonNull<Mail>,
-    call: &'static str,
-    endpoint: Endpoint,
-    token: Option<Token>,
-    copy: Vec<u8>,
-    parts: [ucp_dt_iov_t; 2],
-    /// Little-endian, so that a 4-byte atomic uses the low halves.
-    operand: u64,
-    fetched: u64,
-}
-
-const _: () = assert!(cfg!(target_endian = "little"));
 
 pub(super) struct UcxWorker {
     ucp: &'static Ucp,
@@ -65,54 +36,6 @@ pub(super) struct UcxWorker {
 
 // SAFETY: the worker is in serialized mode, and all that the pointers reach is used only through it.
 unsafe impl Send for UcxWorker {}
-
-/// The status in what a nonblocking call returned, unless that is a request.
-fn status_of(returned: ucs_status_ptr_t) -> Option<ucs_status_t> {
-    (isize::from(UCS_ERR_LAST)..=0)
-        .contains(&(returned as isize))
-        .then_some(returned as isize as ucs_status_t)
-}
-
-unsafe extern "C" fn on_message(
-    mail: *mut c_void,
-    _header: *const c_void,
-    _header_len: usize,
-    data: *mut c_void,
-    len: usize,
-    param: *const ucp_am_recv_param_t,
-) -> ucs_status_t {
-    // SAFETY: `mail` was registered with the handler. Without a rendezvous, which we never ask for, `data` holds
-    // `len` bytes. `events` is borrowed by the `progress` further up this stack, which is not using it.
-    unsafe {
-        if len == 0 || (*param).recv_attr & u64::from(UCP_AM_RECV_ATTR_FLAG_RNDV) != 0 {
-            return UCS_OK;
-        }
-        let (mail, bytes) = (&*mail.cast::<Mail>(), slice::from_raw_parts(data.cast::<u8>(), len));
-        match mail.events.get() {
-            Some(mut events) => events.as_mut().message(bytes),
-            None => mail.messages.borrow_mut().push(bytes.to_vec()),
-        }
-    }
-    UCS_OK
-}
-
-unsafe extern "C" fn on_finished(
-    request: *mut c_void,
-    status: ucs_status_t,
-    operation: *mut c_void,
-) {
-    // SAFETY: `start` passed this operation, which lives until `progress` has seen it, as does its mail box.
-    unsafe {
-        let operation = NonNull::new_unchecked(operation.cast::<Operation>());
-        operation.as_ref().ucp.ucp_request_free(request);
-        operation.as_ref().mail.as_ref().finished.borrow_mut().push((operation, status));
-    }
-}
-
-unsafe extern "C" fn on_broken(mail: *mut c_void, endpoint: ucp_ep_h, status: ucs_status_t) {
-    // SAFETY: `mail` was registered with the endpoint, and outlives the worker.
-    unsafe { &*mail.cast::<Mail>() }.broken.borrow_mut().push((endpoint, status));
-}
 
 impl UcxWorker {
     pub(super) fn new(context: &Context) -> Result<Self> {
@@ -191,21 +114,7 @@ impl UcxWorker {
         issue: impl FnOnce(&Ucp, ucp_ep_h, &mut Operation, &mut ucp_request_param_t) -> ucs_status_ptr_t,
     ) -> Result<()> {
         let (ucp, mail) = (self.ucp, self.mail);
-        let mut record = self.spare.pop().unwrap_or_else(|| {
-            let (copy, parts) = Default::default();
-            Box::leak(Box::new(Operation {
-                ucp,
-                mail,
-                call,
-                endpoint,
-                token,
-                copy,
-                parts,
-                operand: 0,
-                fetched: 0,
-            }))
-            .into()
-        });
+        let mut record = self.spare.pop().unwrap_or_else(|| Operation::leak(ucp, mail));
         // SAFETY: a spare record is ours alone.
         let operation = unsafe { record.as_mut() };
         (operation.call, operation.endpoint, operation.token, operation.fetched) =

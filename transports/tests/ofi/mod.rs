@@ -98,7 +98,7 @@ fn default_providers_keep_the_contract() {
     if !installed() {
         return;
     }
-    library_keeps_the_contract(|needs| open_with(needs, &system(None)));
+    library_keeps_the_contract("ofi", |needs| open_with(needs, &system(None)));
     for fabric in defaults() {
         assert_eq!(fabric.properties().quality, Quality::Tcp);
     }
