@@ -1,6 +1,7 @@
 //! What the kernel says about the machine under this process.
 
 use farside_transports::shm::Reservation;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CpuSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -106,6 +107,16 @@ pub(crate) fn spare_address_space(wanted: usize) -> usize {
     let mut sizes =
         std::iter::successors(Some(2 * wanted.min(16 << 40)), |size| Some(size / 4 * 3));
     sizes.find(|&size| size < 1 << 20 || Reservation::new(size).is_ok()).unwrap_or(0) / 2
+}
+
+/// Lifts the soft limit on descriptors if Farside may need so many `sockets` that the program would
+/// keep under half of it. Otherwise the limit stays, since it protects programs that use `select`.
+pub(crate) fn allow_sockets(sockets: usize) {
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| sockets as u64 > current / 2) {
+        // Most jobs never open them all. One that runs out says so then.
+        _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    }
 }
 
 #[cfg(test)]

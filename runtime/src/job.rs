@@ -64,6 +64,8 @@ impl Job {
         }
         let node = plan.node_of(rank);
         let neighbours: Vec<_> = (0..size).filter(|&pe| plan.node_of(pe) == node).collect();
+        // The node's first PE hands descriptors over to all the others.
+        crate::host::allow_sockets(neighbours.len());
         let segments = Segments::map(launcher, &plan, &neighbours)?;
         let (pes, limit) = (neighbours.len(), Bytes(plan.layout().heap_limit()));
         tracing::debug!("node {node} has {pes} of {size} PEs; a heap can grow to {limit}");

@@ -148,6 +148,11 @@ int main(int argc, char **argv)
         shmem_long_atomic_inc(&word, next);
         shmem_barrier_all();
         CHECK(word == 1 && status_kib("Threads") == 1);
+    } else if (!strcmp(name, "all-to-all")) {
+        for (int pe = 0; pe < npes; pe++)
+            shmem_long_atomic_inc(&word, pe);
+        shmem_barrier_all();
+        CHECK(word == npes);
     } else if (!strcmp(name, "early-finalize")) {
         if (me == 0)
             shmem_barrier_all(), shmem_barrier_all();

@@ -1,6 +1,8 @@
 //! Jobs that span nodes: progress, bounded memory, lost peers, and choosing a transport.
 
-use farside_tests::{Program, Route, Run, have, have_root, prefix, root, routes, transports};
+use farside_tests::{
+    Program, Route, Run, after, have, have_root, prefix, root, routes, transports,
+};
 use std::process::Command;
 
 fn program() -> Program {
@@ -20,6 +22,17 @@ fn a_flood_at_a_stopped_target_takes_little_memory() {
     let program = program();
     for route in transports() {
         program.on(4).arg("flood").envs(route).run().succeeds();
+    }
+}
+
+#[test]
+fn a_low_soft_limit_on_descriptors_does_not_bound_the_peers() {
+    let program = program();
+    for route in [None].into_iter().chain(transports().into_iter().map(Some)) {
+        let mut job = program.on(if route.is_some() { 16 } else { 40 });
+        after("ulimit -Sn 24", job.envs(route.into_iter().flatten()).arg("all-to-all"))
+            .run()
+            .succeeds();
     }
 }
 

@@ -19,12 +19,19 @@ const _: () = assert!(
     size_of::<crate::memory::Control>() <= MAILBOX && MAILBOX + mailbox::MAILBOX_BYTES <= HUGE_PAGE
 );
 
+/// The most ports of this PE: the first, and one for each core that it may use.
+fn ports() -> usize {
+    (1 + std::thread::available_parallelism().map_or(1, usize::from)).min(MAX_PORTS)
+}
+
 impl Net {
     /// Collective. Gives the job an engine if it spans nodes, or has globals that are not mapped.
     pub(crate) fn start(job: &'static Job) -> Result {
         if job.plan().spans_nodes() {
             // Before the library starts its threads.
             super::lock::allow_bias();
+            // Over TCP, each port may have a connection to each PE, and one from it.
+            crate::host::allow_sockets(2 * ports() * job.size());
             let (opened, max_message, address_key) = choose::open_best(job)?;
             Self::install(job, opened, max_message, Some(address_key))?;
         } else if job.size() > 1 && globals().is_some() && !job.plan().globals_mapped() {
@@ -57,7 +64,6 @@ impl Net {
         max_message: usize,
         address_key: Option<String>,
     ) -> Result<&'static Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let seconds = job.settings().timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
         let config = Config {
             size: job.size(),
@@ -65,7 +71,7 @@ impl Net {
             limits: Limits::for_job(job.size(), max_message),
             nic_atomics: job.uses_nic_atomics(),
             rank: job.rank(),
-            ports: (cores + 1).min(MAX_PORTS),
+            ports: ports(),
             crowded: job.plan().is_crowded(job.rank()),
             // On one node no link can be cut, and the launcher sees a PE die.
             timeout: (seconds > 0 && address_key.is_some())

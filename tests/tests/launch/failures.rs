@@ -208,8 +208,11 @@ fn a_repeated_signal_ends_pes_that_ignore_it() {
 
 #[test]
 fn many_pes_fit_in_few_descriptors() {
-    let outcome = script("ulimit -n 1024; oshrun -n 256 $PROGRAM hello", Some(&program()));
+    let program = program();
+    let outcome = script("ulimit -n 1024; oshrun -n 256 $PROGRAM hello", Some(&program));
     assert_lines(&outcome.succeeds(), &greetings(256));
+    let starved = "oshrun -n 40 sh -c 'ulimit -n 24; exec $PROGRAM hello'";
+    script(starved, Some(&program)).fails_with(&["40 PEs", "Too many open files"]);
     let raised = script("ulimit -Sn 64; oshrun -n 40 sh -c 'ulimit -n' | uniq", None);
     assert_eq!(raised.succeeds().stdout, "64\n");
 }

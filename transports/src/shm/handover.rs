@@ -6,6 +6,7 @@
 //! and sends them to one visitor at a time. So few are ever open or in flight, both of which count
 //! against `RLIMIT_NOFILE`.
 
+use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -122,7 +123,8 @@ pub fn visit(
     files: &[BorrowedFd<'_>],
     mut take: impl FnMut(usize, Vec<OwnedFd>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let socket = UnixStream::connect_addr(&ticket.address()?)?;
+    let socket = UnixStream::connect_addr(&ticket.address()?)
+        .map_err(|error| Errno::from_io_error(&error).map_or(error, explain))?;
     check_user(&socket)?;
     send(&socket, &ticket.greeting(index), &[])?;
     for batch in ticket.batches() {
@@ -154,13 +156,23 @@ fn check_user(socket: &UnixStream) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::PermissionDenied, "the other side runs as another user"))
 }
 
+/// A PE that has closed its end knows why. This gives it a moment to end the job with that cause.
+fn explain(error: Errno) -> io::Error {
+    if !matches!(error, Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED) {
+        return error.into();
+    }
+    std::thread::sleep(Duration::from_secs(1));
+    io::Error::new(io::ErrorKind::UnexpectedEof, "a PE of this node has gone")
+}
+
 fn send(socket: &UnixStream, bytes: &[u8], files: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     assert!(files.is_empty() || control.push(SendAncillaryMessage::ScmRights(files)));
     rustix::io::retry_on_intr(|| {
         rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
-    })?;
+    })
+    .map_err(explain)?;
     Ok(())
 }
 
@@ -176,9 +188,10 @@ fn receive(socket: &UnixStream, count: usize) -> io::Result<Vec<OwnedFd>> {
             &mut control,
             RecvFlags::CMSG_CLOEXEC,
         )
-    })?;
+    })
+    .map_err(explain)?;
     if received.bytes == 0 {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a PE of this node has gone"));
+        return Err(explain(Errno::PIPE));
     }
     let mut files = Vec::new();
     for message in control.drain() {
@@ -187,7 +200,7 @@ fn receive(socket: &UnixStream, count: usize) -> io::Result<Vec<OwnedFd>> {
         }
     }
     // The kernel drops the descriptors that do not fit under the limit.
-    if files.len() == count { Ok(files) } else { Err(rustix::io::Errno::MFILE.into()) }
+    if files.len() == count { Ok(files) } else { Err(Errno::MFILE.into()) }
 }
 
 #[cfg(test)]
