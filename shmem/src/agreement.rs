@@ -17,6 +17,7 @@ pub(crate) enum Kind {
     Reclaim,
     Distribute,
     Collect,
+    Exchange,
     Split,
     Finish,
 }

@@ -7,7 +7,7 @@ use crate::agreement::{self, Kind, Request};
 use crate::failure::{OrFail, check_range, fail};
 use crate::{And, Max, Min, Or, Product, Strides, Sum, Team, Xor};
 use bytemuck::Pod;
-use farside_collectives::Prefix;
+use farside_collectives::{Prefix, derive_id};
 use farside_runtime::observed_call;
 use farside_runtime::reduce::{self, Combine, Operation};
 use std::marker::PhantomData;
@@ -174,23 +174,31 @@ impl Team<'_> {
             fail(format_args!("{len} elements cannot be cut into {pes} equal pieces"));
         }
         check_dest(dest.len(), len);
-        self.all_to_all_strided(
-            source,
-            dest,
-            Strides { count: len / pes, block: 1, source: 1, dest: 1 },
-        );
+        self.swap_pieces(source, dest, Strides { count: len / pes, block: 1, source: 1, dest: 1 });
     }
 
     /// As [`all_to_all`](Self::all_to_all), where each piece is `strides.count` blocks, and the next
-    /// piece starts one stride after its last.
+    /// piece starts one stride after its last. All members give the same `strides`.
     #[inline]
     #[track_caller]
     pub fn all_to_all_strided<T: Pod>(&self, source: &[T], dest: &mut [T], strides: Strides) {
         let _call = observed_call!(blocking "Team::all_to_all_strided");
+        // A member reaches the others' buffers by its own strides, and the group compares too
+        // little of a shape that is not dense.
+        let (size, shape) = (size_of::<T>(), derive_id(strides));
+        let text = format_args!("exchanges elements of {size} bytes by {strides:?}");
+        self.with_group(|group| Request::new(Kind::Exchange, size, shape, text).agree(group, 0));
+        self.swap_pieces(source, dest, strides);
+    }
+
+    /// The shape is dense, or all members have agreed on it.
+    #[inline]
+    #[track_caller]
+    fn swap_pieces<T: Pod>(&self, source: &[T], dest: &mut [T], strides: Strides) {
         let (shape, [source_span, dest_span]) = strides.measure::<T>(self.n_pes());
         check_range(0, source_span, source.len());
         check_range(0, dest_span, dest.len());
-        // SAFETY: the buffers are borrowed for the call, and hold every block.
+        // SAFETY: every member's buffers are borrowed for the call, and hold every block.
         self.with_group(|group| unsafe {
             group.all_to_all(dest.as_mut_ptr().cast(), source.as_ptr().cast(), &shape)
         });

@@ -74,7 +74,7 @@ impl<T, M> std::fmt::Debug for Remote<'_, T, M> {
 /// assert_eq!(column, [2, 5, 8]);
 /// # Ok(()) });
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Strides {
     /// The number of blocks.
     pub count: usize,

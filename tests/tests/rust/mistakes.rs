@@ -98,6 +98,12 @@ mistakes! {
         shmem.broadcast(&mut [0_u8; 1000], me / 2);
         Ok(())
     };
+    pes_disagree_on_strides_that_span_the_same_source ["disagree", "count: 100,", "count: 200,"] |shmem, me| {
+        let [count, block, source] = [[100, 2, 2], [200, 1, 1]][me / 2];
+        let strides = Strides { count, block, source, dest: 4 };
+        shmem.all_to_all_strided(&[1_u64; 600], &mut vec![0; 12 * count], strides);
+        Ok(())
+    };
     a_gather_cannot_pass_for_the_lengths_of_a_collect ["disagree", "a gather of 24 bytes"] |shmem, me| {
         if me == 0 {
             shmem.all_gather(&[1_usize << 40], &mut [0; 3]);
