@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 /// How many routines the table lists.
 const ROUTINES: usize = 12;
 
-/// This PE's figures: a line of counters, and one for each routine.
+/// This PE's figures: a line of counters, and one for each routine, whose name may have spaces.
 pub(super) fn own() -> String {
     let counters = Counter::ALL.iter().map(|counter| format!("{} ", counter.read()));
     let routines = Tally::all().into_iter().map(|Tally { name, calls, nanoseconds }| {
-        format!("\n{name} {} {}", calls.load(Relaxed), nanoseconds.load(Relaxed))
+        format!("\n{} {} {name}", calls.load(Relaxed), nanoseconds.load(Relaxed))
     });
     counters.chain(routines).collect()
 }
@@ -23,16 +23,18 @@ pub(super) fn table(all: &[String]) -> String {
     let mut counters = vec![vec![0; all.len()]; Counter::ALL.len()];
     let mut routines = BTreeMap::<&str, (u64, Vec<u64>)>::new();
     for (pe, figures) in all.iter().enumerate() {
-        let mut lines = figures.lines().map(str::split_whitespace);
-        let number = |word: Option<&str>| word.and_then(|word| word.parse().ok()).unwrap_or(0);
-        for (values, word) in counters.iter_mut().zip(lines.next().into_iter().flatten()) {
-            values[pe] = number(Some(word));
+        let mut lines = figures.lines();
+        let number = |word: &str| word.parse().unwrap_or(0);
+        for (values, word) in counters.iter_mut().zip(lines.next().unwrap_or_default().split(' ')) {
+            values[pe] = number(word);
         }
-        for mut words in lines {
-            let name = words.next().unwrap_or_default();
+        for line in lines {
+            let [count, spent, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
+                continue;
+            };
             let (time, calls) = routines.entry(name).or_insert_with(|| (0, vec![0; all.len()]));
-            calls[pe] = number(words.next());
-            *time += number(words.next());
+            calls[pe] = number(count);
+            *time += number(spent);
         }
     }
     let mut routines: Vec<_> = routines.into_iter().collect();
@@ -74,4 +76,17 @@ fn spread(values: &[u64], unit: Unit) -> [String; 5] {
         most.to_string(),
         pe.to_string(),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_routine_keeps_its_whole_name() {
+        let _counting = crate::observe::Counting::start();
+        drop(crate::observed_call!("the end of a test"));
+        let table = super::table(&[super::own(), super::own()]);
+        let row = table.lines().find_map(|line| line.strip_prefix("the end of a test "));
+        let calls = row.map(|row| row.split_whitespace().take(4).collect());
+        assert_eq!(calls, Some(vec!["2", "1", "1", "1"]), "{table}");
+    }
 }
