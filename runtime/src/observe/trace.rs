@@ -33,6 +33,8 @@ pub const VERSION: u64 = 1;
 const SINGLE_CALLS: u64 = 500_000;
 
 const BUFFER: usize = 64 << 10;
+/// Room that is kept for the next event, so that the buffer seldom has to grow.
+const USUAL_LINE: usize = 1024;
 /// How long an event stays in the buffer while calls go on, and how long a sum grows.
 const EVENT_AGE: u64 = 1_000_000;
 const SUM_AGE: u64 = 1_000_000_000;
@@ -99,7 +101,8 @@ pub(super) fn open(folder: &Path, header: &Header) -> io::Result<()> {
     let &Header { job, pe, pes, started } = header;
     std::fs::create_dir_all(folder)?;
     let path = folder.join(format!("job-{job:08x}-pe-{pe}.json"));
-    let file = File::create_new(&path)?;
+    // The copy's number is above those of the standard streams, which the program may have closed.
+    let file = File::create_new(&path)?.try_clone()?;
     let command: Vec<_> = std::env::args_os().map(|word| quoted(&word.to_string_lossy())).collect();
     let (command, host) =
         (command.join(","), quoted(&rustix::system::uname().nodename().to_string_lossy()));
@@ -261,7 +264,7 @@ impl Writer {
 
     /// Starts a line. Routines' names need no escapes.
     fn event(&mut self, name: &str, phase: char, at: u64) -> io::Result<()> {
-        if self.buffer.len() >= BUFFER - 1024 {
+        if self.buffer.len() >= BUFFER - USUAL_LINE {
             self.write()?;
         }
         let (pe, at) = (self.pe, Microseconds(at.saturating_sub(self.origin)));

@@ -1,7 +1,7 @@
 //! Traces hold every call, are whole however the job ends, and never harm it.
 
 use crate::{page, program, report, table};
-use farside_tests::{Run, have_root, tool};
+use farside_tests::{Program, Run, after, have_root, tool};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -80,6 +80,15 @@ fn a_flood_of_calls_is_summed_in_bounded_memory_and_none_is_lost() {
     assert!((500_000..500_200).contains(&text.lines().count()));
     report(folder.path(), &[]).succeeds();
     assert_eq!(table(&page(folder.path()), "pairs"), [["0 → 0", "600,000", "4,800,000"]]);
+}
+
+#[test]
+fn a_program_without_standard_output_does_not_print_into_its_trace() {
+    let hello = Program::build("tests/programs/shmem/hello.c");
+    let folder = tempfile::tempdir().unwrap();
+    let mut job = after("exec >&-", &Command::new(hello.path()));
+    job.env("FARSIDE_TRACE", folder.path()).run().succeeds();
+    assert_eq!(named(&events(&files(folder.path())[0]), "farside_trace").len(), 1);
 }
 
 #[test]

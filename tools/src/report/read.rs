@@ -91,7 +91,7 @@ fn header(path: &Path) -> Result<(usize, Header), String> {
     File::open(path)
         .and_then(|file| BufReader::new(file).take(LONGEST_LINE).read_until(b'\n', &mut line))
         .map_err(|cause| format!("cannot be read: {cause}"))?;
-    let damaged = || "does not start as a Farside trace does".to_owned();
+    let damaged = || "does not start as a Farside trace does, with one event a line".to_owned();
     let first = event_text(&line).and_then(|text| serde_json::from_str(text).ok());
     let first: serde_json::Value = first.ok_or_else(damaged)?;
     let version = first["args"]["version"].as_u64().filter(|_| first["name"] == "farside_trace");
