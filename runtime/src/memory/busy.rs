@@ -107,24 +107,8 @@ impl Adoption {
         let parts = hazards::survey(&pages, |mapping| home.is_behind(mapping))?;
         let private = parts.iter().any(|(_, kind)| !matches!(kind, Kind::Adopted(_)));
         let block = private.then(|| make_room(job, &pages)).transpose()?;
-        let (mut pieces, mut moves) = (Vec::<Range<usize>>::new(), Vec::new());
-        for (part, kind) in parts {
-            let offset = match (kind, &block) {
-                (Kind::Adopted(offset), _) => offset,
-                (_, block) => {
-                    let offset =
-                        block.as_ref().expect("it was made").1 + (part.start - pages.start);
-                    let zero_filled =
-                        if matches!(kind, Kind::Anonymous) { part.clone() } else { 0..0 };
-                    moves.push((Stretch { pages: part.clone(), offset }, zero_filled));
-                    offset
-                }
-            };
-            match pieces.last_mut().filter(|last| last.end == offset) {
-                Some(last) => last.end += part.len(),
-                None => pieces.push(offset..offset + part.len()),
-            }
-        }
+        let (pieces, moves) =
+            place(parts, block.as_ref().map(|&(_, offset)| (pages.start, offset)));
         if pieces.len() > Self::MOST_PIECES {
             return Err("it overlaps too many other windows");
         }
@@ -170,6 +154,34 @@ fn make_room(job: &'static Job, pages: &Range<usize>) -> Result<(PoolBlock, usiz
     Ok((block, start - job.layout().control))
 }
 
+/// Private pages with their place in the file, and those of them that are zeros unless touched.
+type Move = (Stretch, Range<usize>);
+
+/// The offsets in the file that `parts` will have, and what must move there. If any part is private,
+/// `room` is the address of the first and the offset that [`make_room`] gave for it.
+fn place(
+    parts: Vec<(Range<usize>, Kind)>,
+    room: Option<(usize, usize)>,
+) -> (Vec<Range<usize>>, Vec<Move>) {
+    let (mut pieces, mut moves) = (Vec::<Range<usize>>::new(), Vec::new());
+    for (part, kind) in parts {
+        let offset = if let Kind::Adopted(offset) = kind {
+            offset
+        } else {
+            let (first, first_offset) = room.expect("private pages have been given room");
+            let offset = first_offset + (part.start - first);
+            let zero_filled = if matches!(kind, Kind::Anonymous) { part.clone() } else { 0..0 };
+            moves.push((Stretch { pages: part.clone(), offset }, zero_filled));
+            offset
+        };
+        match pieces.last_mut().filter(|last| last.end == offset) {
+            Some(last) => last.end += part.len(),
+            None => pieces.push(offset..offset + part.len()),
+        }
+    }
+    (pieces, moves)
+}
+
 /// On an error no page has moved.
 ///
 /// # Safety
@@ -177,7 +189,7 @@ fn make_room(job: &'static Job, pages: &Range<usize>) -> Result<(PoolBlock, usiz
 /// `freezer`, no thread but this one and the progress thread writes the pages.
 unsafe fn move_pages(
     backing: &Backing,
-    moves: &[(Stretch, Range<usize>)],
+    moves: &[Move],
     freezer: Option<Freezer>,
 ) -> Result<(), Refusal> {
     let parked = freezer.is_none().then(Parked::new);

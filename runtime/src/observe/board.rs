@@ -1,6 +1,6 @@
 //! Memory through which other processes see what this one is doing.
 
-use crate::memory::Control;
+use crate::memory::{Control, HUGE_PAGE};
 use crate::{Job, Result, error};
 use farside_transports::shm::{MemoryFile, Reservation};
 use std::ffi::CStr;
@@ -60,11 +60,13 @@ pub(super) struct Board {
 }
 
 impl Board {
+    /// From the start of the control block, and just below the mailbox at 1 MiB.
     const OFFSET: usize = 960 << 10;
 
     /// The board of `pe`, which is on this node.
     pub(super) fn of(job: &Job, pe: usize) -> &Self {
         const { assert!(size_of::<Control>() <= Self::OFFSET) };
+        const { assert!(Self::OFFSET + size_of::<Self>() <= HUGE_PAGE / 2) };
         let board = job.segments().address(pe, job.layout().control + Self::OFFSET);
         // SAFETY: it is mapped while the job lives, and is all atomics, for which zero is valid.
         unsafe { &*board.expect("a neighbour is mapped").cast() }

@@ -31,6 +31,7 @@ impl fmt::Display for Address {
 
 /// The executable's symbol that holds `address`, and the offset in it.
 fn in_executable(address: usize) -> Option<(String, u64)> {
+    const MOST_KNOWN: usize = 1000;
     static KNOWN: Mutex<BTreeMap<usize, Option<(String, u64)>>> = Mutex::new(BTreeMap::new());
     let search = || {
         let file = ReadCache::new(std::fs::File::open("/proc/self/exe").ok()?);
@@ -44,7 +45,7 @@ fn in_executable(address: usize) -> Option<(String, u64)> {
         })
     };
     let mut known = lock(&KNOWN);
-    if known.len() > 1000 {
+    if known.len() > MOST_KNOWN {
         known.clear();
     }
     known.entry(address).or_insert_with(search).clone()
@@ -66,11 +67,14 @@ fn in_library(address: usize) -> [Option<String>; 2] {
 pub(super) struct Stack(Vec<usize>);
 
 impl Stack {
+    /// Enough to get from inside the library to the program.
+    const DEPTH: usize = 32;
+
     pub(super) fn capture() -> Self {
         let mut addresses = Vec::new();
         backtrace::trace(|frame| {
             addresses.push(frame.ip().addr());
-            addresses.len() < 32
+            addresses.len() < Self::DEPTH
         });
         Self(addresses)
     }

@@ -12,11 +12,14 @@ use std::sync::RwLock;
 
 /// The arguments that name an active set.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct ActiveSet {
+    /// `PE_start`.
     pub start: i32,
+    /// `logPE_stride`.
     pub log_stride: i32,
+    /// `PE_size`.
     pub size: i32,
+    /// `pSync`.
     pub sync: *const u8,
 }
 

@@ -10,6 +10,7 @@
 #![allow(clippy::missing_safety_doc, reason = "the module's documentation gives the one contract")]
 
 use super::Ctx;
+use super::wait::MIXER;
 use farside_runtime::observe::{self, Address, Counter};
 use farside_runtime::wait::{self, Waiter};
 use farside_runtime::{Atomic, AtomicOp, Context, Job, Result, ensure};
@@ -74,10 +75,10 @@ impl<const OBSERVED: bool> Symmetric<OBSERVED> {
             observe::check_block(lock.cast(), size_of::<u64>())?;
         }
         let offset = job.offset_of(lock.cast(), size_of::<u64>()).unwrap_or(0);
-        let scattered = (offset as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let scattered = offset.wrapping_mul(MIXER) >> 32;
         Ok(Self {
             address: lock.cast(),
-            home: (scattered as usize * job.size()) >> 32,
+            home: (scattered * job.size()) >> 32,
             waiter: Waiter::default(),
         })
     }

@@ -173,7 +173,8 @@ fn polled<T>(outcome: Option<T>) -> Option<T> {
     outcome
 }
 
-const MIXER: usize = 0x9e37_79b9_7f4a_7c15;
+/// 2⁶⁴ divided by the golden ratio. A product with it has well-mixed high bits.
+pub(super) const MIXER: usize = 0x9e37_79b9_7f4a_7c15;
 
 /// Where a thread's next search of each recent array starts. A search of any other array starts at
 /// random, so no pattern of calls can starve a word.

@@ -1,19 +1,9 @@
 //! The symmetric heap and global variables.
 
 use crate::{program, source};
-use farside_tests::{Program, Run, have, have_root, prefix, require};
+use farside_tests::{Cgroup, Program, Run, after, have, have_root, prefix};
 use std::path::Path;
 use std::process::Command;
-
-/// `command`, run by a shell after `setup`.
-fn after(setup: &str, command: &Command) -> Command {
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-c", &format!("{setup} && exec \"$@\""), "sh"])
-        .arg(command.get_program())
-        .args(command.get_args());
-    shell
-}
 
 #[test]
 fn the_heap_reuses_grows_and_gives_back() {
@@ -78,27 +68,12 @@ fn the_heap_fits_under_limits_on_address_space_and_file_size() {
 
 #[test]
 fn a_cgroup_bounds_the_heap_before_it_kills_the_job() {
-    let version_1 = Path::new("/sys/fs/cgroup/memory").exists();
-    let (top, controller, limit) = if version_1 {
-        ("/sys/fs/cgroup/memory", ":memory:", "memory.limit_in_bytes")
-    } else {
-        ("/sys/fs/cgroup", "0::", "memory.max")
-    };
-    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-    let own =
-        membership.lines().find_map(|line| Some(line.split_once(controller)?.1)).unwrap_or("/");
-    let group = format!("{top}{own}/farside-test-{}", std::process::id());
+    let limits = [("memory.limit_in_bytes", "256M"), ("memory.max", "256M")];
+    let Some(group) = Cgroup::new("memory", limits) else { return };
     let heap = program("heap", &[]);
-    let made = std::fs::create_dir(&group)
-        .and_then(|()| std::fs::write(format!("{group}/{limit}"), "256M"));
-    let outcome = made.map(|()| {
-        after(&format!("echo $$ >{group}/cgroup.procs"), heap.on(2).arg("exhaust")).run()
-    });
-    let _ = std::fs::remove_dir(&group);
-    if require(outcome.is_ok(), "the right to make a memory cgroup") {
-        let mebibytes: usize = outcome.unwrap().succeeds().stdout.trim().parse().unwrap();
-        assert!((100..128).contains(&mebibytes), "{mebibytes} MiB for each of 2 PEs");
-    }
+    let outcome = group.around(heap.on(2).arg("exhaust")).run().succeeds();
+    let mebibytes: usize = outcome.stdout.trim().parse().unwrap();
+    assert!((100..128).contains(&mebibytes), "{mebibytes} MiB for each of 2 PEs");
 }
 
 #[test]
