@@ -39,39 +39,63 @@ static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
     let script =
         "python3 -m venv . && bin/pip install --quiet --only-binary :all: numpy mpi4py==$0 &&
         bin/pip download --quiet --no-deps --no-binary mpi4py mpi4py==$0 &&
-        tar -xzf mpi4py-$0.tar.gz --strip-components=1 mpi4py-$0/test";
-    let exceptions = folder.join("test/test_exceptions.py");
-    if !exceptions.exists() {
+        tar -xzf mpi4py-$0.tar.gz --strip-components=1 mpi4py-$0/test && touch complete";
+    if !folder.join("complete").exists() {
         fs::create_dir_all(&folder).unwrap();
-        Command::new("sh")
-            .args(["-c", script, MPI4PY])
-            .current_dir(&folder)
-            .run_within(300)
-            .succeeds();
-        // It skips sessions where their symbols are missing, and here they raise an error instead.
-        let text = fs::read_to_string(&exceptions).unwrap();
-        fs::write(
-            &exceptions,
-            text.replace("\nexcept NotImplementedError:", "\nexcept Exception:"),
-        )
-        .unwrap();
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script, MPI4PY]).current_dir(&folder).run_within(300).succeeds();
     }
     folder
 });
 
-/// Runs the test modules whose names match `modules`, except the tests of what is not supported.
-pub fn mpi4py_passes(ranks: usize, modules: &str, at_least: usize) {
+/// Starts mpi4py's own runner. Two modules end by trying a session or a file, and expect a library
+/// without those to lack the symbols. They are loaded first, so that the error does not lose the
+/// tests that they have defined by then.
+const RUNNER: &str = "
+import importlib.util, sys, main
+from mpi4py import MPI
+for name in 'test_exceptions', 'test_subclass':
+    spec = importlib.util.find_spec(name)
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(sys.modules[name])
+    except MPI.Exception as error:
+        assert error.error_class == MPI.ERR_UNSUPPORTED_OPERATION
+main.main(module=None)
+";
+
+/// The modules on files, spawning and connecting, sessions and partitioned communication.
+const UNSUPPORTED_MODULES: &str = "file|io|spawn|dynproc|session|p2p_buf_part";
+
+/// The tests in other modules that open a file or a session.
+const UNSUPPORTED_TESTS: [&str; 8] = [
+    "test_errhandler.TestErrhandlerFile.*",
+    "test_errhandler.TestErrhandlerSession.*",
+    "test_exceptions.TestExcSession.*",
+    "test_exceptions.TestExcSessionNull.*",
+    "test_handle.TestHandleFile.*",
+    "test_handle.TestHandleSession.*",
+    "test_objmodel.TestObjModel.testSafeFreeCreated",
+    "test_subclass.TestMyFile.*",
+];
+
+/// Runs the modules that match `only` and not `except`, which have `at_least` so many tests.
+fn mpi4py_passes(ranks: usize, only: &str, except: &[&str], at_least: usize) {
     if !have("python3") {
         return;
     }
     let mut job = on(ranks, PYTHON.join("bin/python"));
-    job.arg(PYTHON.join("test/main.py")).args(["-q", "-i", &format!("test_({modules})\\.py")]);
-    // Each test runs on every kind of array that it may use, and one kind at a time is enough.
-    job.arg(if ranks < 3 { "--no-array" } else { "--no-numpy" });
-    for unsupported in ["File", "Session", "testSafeFreeCreated"] {
-        job.args(["-x", unsupported]);
+    job.current_dir(PYTHON.join("test")).args(["-B", "-c", RUNNER, "-q", "--no-builddir"]);
+    job.args(["-i", &format!("^test_({only})\\.py")]);
+    for modules in except.iter().chain([&UNSUPPORTED_MODULES]) {
+        job.args(["-e", &format!("^test_({modules})\\.py")]);
     }
-    let done = job.run_within(300).succeeds();
+    job.args(UNSUPPORTED_TESTS.iter().flat_map(|tests| ["-x", tests]));
+    if only == COMMUNICATION {
+        // Each of these runs on every kind of array that it may use, and one at a time is enough.
+        job.arg(if ranks < 3 { "--no-array" } else { "--no-numpy" });
+    }
+    let done = job.run_within(400).succeeds();
     let counts = done
         .stderr
         .lines()
@@ -79,28 +103,31 @@ pub fn mpi4py_passes(ranks: usize, modules: &str, at_least: usize) {
     assert_eq!(counts.filter(|&count: &usize| count >= at_least).count(), ranks, "{done}");
 }
 
-const COMMUNICATION: &str =
-    "cco_.*|comm.*|group|msgzero|p2p_(buf|obj)(_matched)?|request|util_pkl5";
+const COMMUNICATION: &str = "cco_.*|comm.*|group|msgzero|p2p_.*|request|util_pkl5";
+const WINDOWS: &str = "rma|rma_nb|win|util_sync";
 
 #[test]
 fn mpi4py_communicates_on_two_ranks() {
-    mpi4py_passes(2, COMMUNICATION, 1000);
+    mpi4py_passes(2, COMMUNICATION, &[], 1000);
 }
 
 #[test]
 fn mpi4py_communicates_on_three_ranks() {
-    mpi4py_passes(3, COMMUNICATION, 1000);
-}
-
-#[test]
-fn mpi4py_passes_its_local_tests() {
-    let modules = "address|attributes|datatype|environ|errhandler|errorcode|exceptions|grequest|handle|info|\
-                   mpimem|msgspec|objmodel|op|pack|status|threads";
-    mpi4py_passes(1, modules, 300);
+    mpi4py_passes(3, COMMUNICATION, &[], 1000);
 }
 
 #[test]
 fn mpi4py_uses_windows() {
-    mpi4py_passes(2, "rma|rma_nb|win", 150);
-    mpi4py_passes(3, "rma|rma_nb|win|util_sync", 220);
+    mpi4py_passes(2, WINDOWS, &[], 220);
+    mpi4py_passes(3, WINDOWS, &[], 220);
+}
+
+#[test]
+fn mpi4py_passes_all_else_on_two_ranks() {
+    mpi4py_passes(2, ".*", &[COMMUNICATION, WINDOWS], 600);
+}
+
+#[test]
+fn mpi4py_passes_all_else_on_three_ranks() {
+    mpi4py_passes(3, ".*", &[COMMUNICATION, WINDOWS], 600);
 }
