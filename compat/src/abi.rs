@@ -22,7 +22,14 @@ pub const fn is_predefined(handle: Handle) -> bool {
     handle >> 30 != -1
 }
 
-/// Where a table keeps the object of this handle.
+/// Whether a datatype's handle is one of those that have their [size](size_of_basic) in them.
+#[inline(always)]
+pub const fn has_size(datatype: Handle) -> bool {
+    datatype >> 30 == 1
+}
+
+/// Where a table keeps the object of this handle. Predefined ones differ in their low 7 bits, or
+/// else in the top one.
 #[inline]
 pub const fn index_of(handle: Handle) -> usize {
     let bits = handle as u32 as usize;
@@ -91,7 +98,7 @@ macro_rules! constants {
     ($($c_type:literal: $($name:ident = $value:expr),+;)+) => {
         $($(pub const $name: i32 = $value;)+)+
         /// The C type, the name without `MPI_`, and the value of each plain constant.
-        pub const CONSTANTS: &[(&str, &str, i32)] = &[$($(($c_type, stringify!($name), $name),)+)+];
+        const CONSTANTS: &[(&str, &str, i32)] = &[$($(($c_type, stringify!($name), $name),)+)+];
     };
 }
 
@@ -139,6 +146,21 @@ constants! {
         MODE_UNIQUE_OPEN = 32, MODE_EXCL = 64, MODE_APPEND = 128, MODE_SEQUENTIAL = 256,
         SEEK_SET = 600, SEEK_CUR = 602, SEEK_END = 604, DISPLACEMENT_CURRENT = -54_278_278,
         ERR_LASTCODE = 0x3fff_ffff;
+    "int": T_VERBOSITY_USER_BASIC = 221, T_VERBOSITY_USER_DETAIL = 222, T_VERBOSITY_USER_ALL = 223,
+        T_VERBOSITY_TUNER_BASIC = 224, T_VERBOSITY_TUNER_DETAIL = 225, T_VERBOSITY_TUNER_ALL = 226,
+        T_VERBOSITY_MPIDEV_BASIC = 227, T_VERBOSITY_MPIDEV_DETAIL = 228,
+        T_VERBOSITY_MPIDEV_ALL = 229,
+        T_BIND_NO_OBJECT = 9700, T_BIND_MPI_COMM = 9701, T_BIND_MPI_DATATYPE = 9702,
+        T_BIND_MPI_ERRHANDLER = 9703, T_BIND_MPI_FILE = 9704, T_BIND_MPI_GROUP = 9705,
+        T_BIND_MPI_OP = 9706, T_BIND_MPI_REQUEST = 9707, T_BIND_MPI_WIN = 9708,
+        T_BIND_MPI_MESSAGE = 9709, T_BIND_MPI_INFO = 9710, T_BIND_MPI_SESSION = 9711,
+        T_SCOPE_CONSTANT = 60438, T_SCOPE_READONLY = 60439, T_SCOPE_LOCAL = 60440,
+        T_SCOPE_GROUP = 60441, T_SCOPE_GROUP_EQ = 60442, T_SCOPE_ALL = 60443,
+        T_SCOPE_ALL_EQ = 60444,
+        T_PVAR_CLASS_STATE = 240, T_PVAR_CLASS_LEVEL = 241, T_PVAR_CLASS_SIZE = 242,
+        T_PVAR_CLASS_PERCENTAGE = 243, T_PVAR_CLASS_HIGHWATERMARK = 244,
+        T_PVAR_CLASS_LOWWATERMARK = 245, T_PVAR_CLASS_COUNTER = 246, T_PVAR_CLASS_AGGREGATE = 247,
+        T_PVAR_CLASS_TIMER = 248, T_PVAR_CLASS_GENERIC = 249;
 }
 
 macro_rules! described {
@@ -191,7 +213,7 @@ described! {
     T_ERR_INVALID_NAME 73 "invalid name", T_ERR_INVALID 74 "invalid use of the tool interface",
     ERR_SESSION 75 "invalid session", ERR_PROC_ABORTED 76 "a process has aborted",
     ERR_VALUE_TOO_LARGE 77 "value too large", T_ERR_NOT_SUPPORTED 78 "not supported",
-    ERR_ERRHANDLER 80 "invalid error handler",
+    T_ERR_NOT_ACCESSIBLE 79 "not accessible", ERR_ERRHANDLER 80 "invalid error handler",
 }
 
 described! {
@@ -215,6 +237,8 @@ pub enum Element {
     /// An IEEE binary format.
     Real,
     Complex,
+    /// The upper half of an IEEE binary32.
+    BrainFloat,
     /// C's `long double`.
     Extended,
     ExtendedComplex,
@@ -251,12 +275,22 @@ described! {
     INTEGER4 0x4c00_0430 Signed, INTEGER8 0x4c00_0831 Signed, INTEGER16 0x4c00_1032 Signed,
     LOGICAL1 0x4c00_0147 Logical, LOGICAL2 0x4c00_0248 Logical, LOGICAL4 0x4c00_0449 Logical,
     LOGICAL8 0x4c00_084a Logical, LOGICAL16 0x4c00_104b Logical, REAL2 0x4c00_0226 Real,
-    COMPLEX4 0x4c00_042e Complex, X_C_FLOAT16 0x4c00_0246 Real, X_BFLOAT16 0x4c00_024c Opaque,
+    COMPLEX4 0x4c00_042e Complex, X_C_FLOAT16 0x4c00_0246 Real, X_BFLOAT16 0x4c00_024c BrainFloat,
     FLOAT_INT 0x8c00_0000_u32 Pair(FLOAT, INT), DOUBLE_INT 0x8c00_0001_u32 Pair(DOUBLE, INT),
     LONG_INT 0x8c00_0002_u32 Pair(LONG, INT), SHORT_INT 0x8c00_0003_u32 Pair(SHORT, INT),
     LONG_DOUBLE_INT 0x8c00_0004_u32 Pair(LONG_DOUBLE, INT), _2INT 0x4c00_0816 Pair(INT, INT),
     _2INTEGER 0x4c00_0820 Pair(INTEGER, INTEGER), _2REAL 0x4c00_0821 Pair(REAL, REAL),
     _2DOUBLE_PRECISION 0x4c00_1023 Pair(DOUBLE_PRECISION, DOUBLE_PRECISION),
+}
+
+/// The name in C, the C type and the value of every constant that has a plain value.
+pub fn constants() -> impl Iterator<Item = (String, &'static str, i32)> {
+    let plain = CONSTANTS.iter().map(|&(c_type, name, value)| (name, c_type, value));
+    let classes = CLASSES.iter().map(|entry| (entry.0, "int", entry.1));
+    let operations = OPERATIONS.iter().map(|entry| (entry.0, "MPI_Op", entry.1));
+    let datatypes = DATATYPES.iter().map(|entry| (entry.0, "MPI_Datatype", entry.1));
+    let all = plain.chain(classes).chain(operations).chain(datatypes);
+    all.map(|(name, c_type, value)| (c_name(name), c_type, value))
 }
 
 /// What C calls the constant that has this name here.

@@ -6,6 +6,7 @@ use crate::abi::{self, Handle};
 use crate::object::Kind;
 use crate::{Error, Object, Ref, Result, ensure, kind};
 use std::ffi::c_void;
+use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::Mutex;
 
 /// Called when an object is duplicated.
@@ -27,10 +28,6 @@ impl Kind for Keyval {
     kind!(Keyval, KEYVAL_INVALID, ERR_KEYVAL, "attribute key");
 }
 
-fn pointer(address: usize) -> *mut c_void {
-    std::ptr::with_exposed_provenance_mut(address)
-}
-
 impl Keyval {
     /// A key for the kind of object whose null handle is `owner`.
     pub fn create(
@@ -43,9 +40,17 @@ impl Keyval {
     }
 
     /// Frees a key that was made for `owner`.
+    ///
+    /// While attributes still use the key it may be freed again, which programs for MPICH do in
+    /// their delete functions.
     pub unsafe fn free(owner: Handle, key: &mut Handle) -> Result {
         // SAFETY: the caller's promise.
-        unsafe { Self::get(owner, *key).and_then(|_| Object::<Self>::free(key, |_| Ok(()))) }
+        if unsafe { Self::get(owner, *key)? }.is_abandoned() {
+            *key = Self::NULL;
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Object::<Self>::free(key, |_| Ok(())) }
     }
 
     unsafe fn get<'a>(owner: Handle, key: Handle) -> Result<&'a Object<Self>> {
@@ -64,11 +69,6 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// None yet, for an object of this name.
-    pub fn named(name: &str) -> Self {
-        Self { name: Mutex::new(name.into()), list: Mutex::default() }
-    }
-
     /// The object's name.
     pub fn name(&self) -> Vec<u8> {
         self.name.lock().unwrap().clone()

@@ -46,7 +46,7 @@ pub struct HandlerSlot(Mutex<Ref<Errhandler>>);
 
 impl Default for HandlerSlot {
     fn default() -> Self {
-        Self(Mutex::new(Object::<Errhandler>::named(abi::ERRORS_ARE_FATAL).share()))
+        Self::starting_as(abi::ERRORS_ARE_FATAL)
     }
 }
 
@@ -62,9 +62,9 @@ impl HandlerSlot {
         self.0.lock().unwrap().clone()
     }
 
-    /// One that starts as `MPI_ERRORS_RETURN`.
-    pub fn returning() -> Self {
-        Self(Mutex::new(Object::<Errhandler>::named(abi::ERRORS_RETURN).share()))
+    /// One that starts as a predefined `handler`.
+    pub fn starting_as(handler: Handle) -> Self {
+        Self(Mutex::new(Object::<Errhandler>::named(handler).share()))
     }
 
     /// The object `handle`, with this handler.
@@ -113,9 +113,15 @@ impl Culprit {
         unsafe { Object::<T>::get(handle) }.ok().map(Self::of)
     }
 
+    /// That of a call which is to make an object with `handler`, if that is one.
+    pub unsafe fn unborn(handler: Handle) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        Some(Self(abi::COMM_NULL, unsafe { Object::<Errhandler>::get(handler) }.ok()?.share()))
+    }
+
     /// Runs the handler on a code of the program's.
     pub fn call(&self, routine: &str, code: i32) {
-        let text = crate::error::describe(code).unwrap_or_default();
+        let text = error::describe(code).unwrap_or_default();
         self.handle(routine, code, format_args!("code {code}: {}", String::from_utf8_lossy(&text)));
     }
 
@@ -124,10 +130,10 @@ impl Culprit {
             Errhandler::Fatal => farside_runtime::fatal(routine, cause),
             Errhandler::Return => {}
             Errhandler::User { function, .. } => {
-                // Room for a file handle, which is a pointer.
-                let mut handle = [self.0, 0];
+                // A file's handle is as wide as a pointer. Others read the low half.
+                let mut handle = self.0 as u32 as usize;
                 // SAFETY: the program gave this function for just this call.
-                unsafe { function(handle.as_mut_ptr(), &raw mut code) }
+                unsafe { function((&raw mut handle).cast(), &raw mut code) }
             }
         }
     }

@@ -57,8 +57,8 @@ impl Error {
         if code == abi::SUCCESS {
             return Ok(());
         }
-        let code = if class_of(code).is_ok() { code } else { abi::ERR_OTHER };
-        Err(Self::new(code, format_args!("the program's {callback} function failed")))
+        let known = if class_of(code).is_ok() { code } else { abi::ERR_OTHER };
+        Err(Self::new(known, format_args!("the program's {callback} function returned {code}")))
     }
 
     /// The same error, to be raised on `culprit` and not on an argument of the call.
@@ -81,16 +81,16 @@ impl Error {
 
     /// A code for the program, which remembers the message.
     pub fn code(&self, routine: &str) -> i32 {
-        // Programs compare this one with `==`, as the standard lets them.
-        if self.0.code != self.class() || self.0.code >= SERIAL || self.0.code == abi::ERR_IN_STATUS
-        {
+        // A callback's own code stays as it is. So does the one class that the standard lets
+        // programs compare with `==`.
+        if self.0.code >= SERIAL || self.0.code == abi::ERR_IN_STATUS {
             return self.0.code;
         }
         let mut recent = RECENT.lock().unwrap();
         let serial =
             recent.back().map_or(0, |(code, _)| code / SERIAL) % (ERR_LASTCODE / SERIAL - 1);
         let code = (serial + 1) * SERIAL + self.0.code;
-        if recent.len() == 256 {
+        if recent.len() == REMEMBERED {
             recent.pop_front();
         }
         recent.push_back((code, format!("{routine}: {self}")));
@@ -129,6 +129,8 @@ impl From<farside_runtime::Error> for Error {
 
 /// What a serial number is multiplied by in a code.
 const SERIAL: i32 = 128;
+/// How many of the latest codes keep their messages.
+const REMEMBERED: usize = 256;
 static RECENT: Mutex<VecDeque<(i32, String)>> = Mutex::new(VecDeque::new());
 
 /// The program's own classes and codes, each with its class and its string.
@@ -143,8 +145,10 @@ fn predefined(class: i32) -> Option<&'static (&'static str, i32, &'static str)> 
 /// `MPI_Error_class`.
 pub fn class_of(code: i32) -> Result<i32> {
     let class = match code {
-        ERR_LASTCODE => Some(code),
-        ..ERR_LASTCODE => predefined(code % SERIAL).map(|entry| entry.1),
+        abi::SUCCESS | ERR_LASTCODE => Some(code),
+        ..ERR_LASTCODE => {
+            predefined(code % SERIAL).map(|entry| entry.1).filter(|&class| class != 0)
+        }
         _ => ADDED.lock().unwrap().get(&code).map(|entry| entry.0),
     };
     class.ok_or_else(|| error!(ERR_ARG, "{code} is not an error code"))

@@ -20,7 +20,7 @@ impl Kind for Group {
 }
 
 /// The rank of each PE of `members`.
-pub fn ranks_by_pe(members: &Members) -> HashMap<usize, usize> {
+fn ranks_by_pe(members: &Members) -> HashMap<usize, usize> {
     members.iter().zip(0..).collect()
 }
 
@@ -64,28 +64,24 @@ impl Group {
         if self.0.iter().eq(other.0.iter()) {
             return abi::IDENT;
         }
-        let same = self.0.len() == other.0.len() && self.is_within(other);
+        let same = self.0.len() == other.0.len() && self.filtered(&other.0, false).next().is_none();
         if same { abi::SIMILAR } else { abi::UNEQUAL }
     }
 
-    /// Whether `other` has all of its members.
-    pub fn is_within(&self, other: &Self) -> bool {
-        self.filtered(other, false).next().is_none()
-    }
-
-    fn filtered(&self, other: &Self, in_other: bool) -> impl Iterator<Item = usize> {
-        let known = ranks_by_pe(&other.0);
+    /// The PEs of its members that are in `other`, or of those that are not.
+    pub(crate) fn filtered(&self, other: &Members, in_other: bool) -> impl Iterator<Item = usize> {
+        let known = ranks_by_pe(other);
         self.0.iter().filter(move |pe| known.contains_key(pe) == in_other)
     }
 
     /// Its members, and then the rest of those of `other`.
     pub fn union(&self, other: &Self) -> Handle {
-        Self::of(self.0.iter().chain(other.filtered(self, false)))
+        Self::of(self.0.iter().chain(other.filtered(&self.0, false)))
     }
 
     /// Its members that are in `other`, or those that are not.
     pub fn filter(&self, other: &Self, in_other: bool) -> Handle {
-        Self::of(self.filtered(other, in_other))
+        Self::of(self.filtered(&other.0, in_other))
     }
 
     /// The members of these `ranks`, which are distinct, or all others.

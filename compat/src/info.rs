@@ -2,7 +2,7 @@
 
 use crate::abi::{self, Handle};
 use crate::object::Kind;
-use crate::{Object, Ref, Result, ensure, error, kind};
+use crate::{Object, Ref, Result, ensure, error, kind, memory, world};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Mutex;
 
@@ -42,19 +42,21 @@ impl Info {
         (handle != abi::INFO_NULL).then(|| unsafe { Object::get(handle) }).transpose()
     }
 
-    /// What is known of how this process was started.
+    /// What is known without init of how this process was started. A long value is left out.
     pub fn environment() -> Self {
         let mut arguments = std::env::args_os().map(OsStringExt::into_vec);
         let facts = [
             ("command", arguments.next()),
             ("argv", Some(arguments.collect::<Vec<_>>().join(&b' '))),
-            ("host", Some(crate::world::processor_name())),
+            ("host", Some(world::processor_name())),
             ("wdir", std::env::current_dir().ok().map(|path| path.into_os_string().into_vec())),
+            ("mpi_memory_alloc_kinds", Some(memory::KINDS.into())),
         ];
         let info = Self::default();
         for (key, value) in facts {
-            // A value that is too long is left out.
-            value.filter(|value| !value.is_empty()).map(|value| info.set(key.as_bytes(), &value));
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
+                _ = info.set(key.as_bytes(), &value);
+            }
         }
         info
     }

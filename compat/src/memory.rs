@@ -6,6 +6,9 @@ use farside_runtime::memory::{HUGE_PAGE, LINE, PoolBlock};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+/// The value of the info key `mpi_memory_alloc_kinds`.
+pub const KINDS: &str = "mpi,system";
+
 static BLOCKS: Mutex<BTreeMap<usize, PoolBlock>> = Mutex::new(BTreeMap::new());
 
 /// The alignment that `info` asks for, and at least a cache line.

@@ -7,6 +7,7 @@
 use crate::abi::{self, FIRST_INDEX, Handle, INDICES};
 use crate::{Error, Result};
 use farside_runtime::observe;
+use std::fmt;
 use std::ops::Deref;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering, fence};
@@ -198,36 +199,67 @@ impl<T: Kind> Object<T> {
         // SAFETY: the caller's promise.
         let object = unsafe { Self::get(*handle)? };
         if !object.is_predefined() {
-            match object.names.load(Ordering::Relaxed) {
-                0 => return Err(invalid::<T>(*handle)),
-                1 => {
+            let one_of_several = |names| (names > 1).then(|| names - 1);
+            match object.names.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_of_several) {
+                Ok(_) => {}
+                Err(0) => return Err(invalid::<T>(*handle)),
+                Err(_) => {
                     last(object)?;
                     T::LEAKED.inspect(|kind| observe::destroyed(kind, *handle as usize));
+                    object.names.fetch_sub(1, Ordering::Relaxed);
                 }
-                _ => {}
             }
-            object.names.fetch_sub(1, Ordering::Relaxed);
             drop(Ref(NonNull::from(object)));
         }
         *handle = T::NULL;
         Ok(())
     }
 
-    /// Refuses to change or free a predefined object.
-    pub fn check_own(&self) -> Result {
-        if !self.is_predefined() {
-            return Ok(());
+    /// As [`free`](Self::free), but it refuses a predefined object.
+    pub unsafe fn free_own(handle: &mut Handle, last: impl FnOnce(&Self) -> Result) -> Result {
+        // SAFETY: the caller's promise.
+        if unsafe { Self::get(*handle)? }.is_predefined() {
+            let noun = T::NOUN;
+            return Err(Error::new(
+                T::CLASS,
+                format_args!("{noun} {} is predefined", Label(*handle)),
+            ));
         }
-        let (noun, handle) = (T::NOUN, self.handle);
-        Err(Error::new(T::CLASS, format_args!("{noun} {handle:#x} is predefined")))
+        // SAFETY: the caller's promise.
+        unsafe { Self::free(handle, last) }
+    }
+
+    /// Whether the program has freed all its handles, so that only the library keeps it.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.names.load(Ordering::Relaxed) == 0
+    }
+}
+
+/// Shows a handle by its name in C, or else as a number.
+struct Label(Handle);
+
+impl Label {
+    fn name(&self) -> Option<String> {
+        // The constants that are not handles are far below any handle.
+        let mut known = abi::constants().filter(|_| self.0.unsigned_abs() as usize >= INDICES);
+        known.find(|constant| constant.2 == self.0).map(|constant| constant.0)
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name().unwrap_or_else(|| format!("{:#x}", self.0)))
     }
 }
 
 fn invalid<T: Kind>(handle: Handle) -> Error {
-    if handle == T::NULL {
-        return Error::new(T::CLASS, format_args!("the {} is null", T::NOUN));
-    }
-    Error::new(T::CLASS, format_args!("{} {handle:#x} does not exist or has been freed", T::NOUN))
+    let (noun, label) = (T::NOUN, Label(handle));
+    let cause = match label.name() {
+        _ if handle == T::NULL => format!("the {noun} is null"),
+        Some(name) => format!("{name} is not a valid {noun} here"),
+        None => format!("{noun} {label} does not exist or has been freed"),
+    };
+    Error::new(T::CLASS, format_args!("{cause}"))
 }
 
 impl<T> Deref for Object<T> {

@@ -8,7 +8,9 @@ use bytemuck::{Pod, Zeroable};
 use farside_runtime::reduce::{
     And, Combine, Complex, Kernel, KernelFn, Max, Min, Operation, Or, Product, Sum, Xor,
 };
+use half::{bf16, f16};
 use std::ffi::c_void;
+use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 /// The program's function. Its count is an `int` or an `MPI_Count`; on these little-endian
@@ -52,6 +54,7 @@ pub type ForeignKernels = fn(op: Handle, datatype: Handle) -> Option<KernelFn>;
 /// Where the C surface leaves its [`ForeignKernels`].
 pub static FOREIGN_KERNELS: OnceLock<ForeignKernels> = OnceLock::new();
 
+/// `MPI_LAND`, `MPI_LOR` or `MPI_LXOR`.
 struct Logical<const OP: Handle>;
 
 impl<T: Pod + PartialEq + From<bool>, const OP: Handle> Operation<T> for Logical<OP> {
@@ -66,20 +69,29 @@ impl<T: Pod + PartialEq + From<bool>, const OP: Handle> Operation<T> for Logical
     }
 }
 
-/// An operation on `MPI_INTEGER16`.
-struct Widest<const OP: Handle>;
+/// Operation `O` on 16-bit floats, by way of `f32`. That has over twice their precision, so a sum
+/// or product that is rounded to both in turn is still the nearest.
+struct ByWayOfSingle<O>(PhantomData<O>);
 
-impl<const OP: Handle> Operation<i128> for Widest<OP> {
-    fn apply(left: i128, right: i128) -> i128 {
-        match OP {
-            abi::SUM => left.wrapping_add(right),
-            abi::PROD => left.wrapping_mul(right),
-            abi::MAX => left.max(right),
-            abi::MIN => left.min(right),
-            abi::BAND => left & right,
-            abi::BOR => left | right,
-            _ => left ^ right,
+macro_rules! by_way_of_single {
+    ($($type:ty),+) => {$(
+        impl<O: Operation<f32>> Operation<$type> for ByWayOfSingle<O> {
+            #[inline(always)]
+            fn apply(left: $type, right: $type) -> $type {
+                <$type>::from_f32(O::apply(left.to_f32(), right.to_f32()))
+            }
         }
+    )+};
+}
+
+by_way_of_single!(f16, bf16);
+
+impl<O: Operation<Complex<f32>>> Operation<Complex<f16>> for ByWayOfSingle<O> {
+    #[inline(always)]
+    fn apply(left: Complex<f16>, right: Complex<f16>) -> Complex<f16> {
+        let widen = |value: Complex<f16>| Complex::new(value.re.to_f32(), value.im.to_f32());
+        let result = O::apply(widen(left), widen(right));
+        Complex::new(f16::from_f32(result.re), f16::from_f32(result.im))
     }
 }
 
@@ -88,6 +100,7 @@ impl<const OP: Handle> Operation<i128> for Widest<OP> {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Located<V, I>(V, I);
 
+/// `MPI_MAXLOC` or `MPI_MINLOC`.
 struct Locate<const GREATEST: bool>;
 
 impl<V, I, const GREATEST: bool> Operation<Located<V, I>> for Locate<GREATEST>
@@ -106,15 +119,18 @@ where
 /// The kernel of a predefined reduction on packed elements of `basic`, if the standard defines one.
 #[inline]
 pub fn kernel(op: Handle, basic: &Basic) -> Option<Kernel> {
-    use Element::{Byte, Complex as Cx, Extended, ExtendedComplex, Pair, Real, Signed, Unsigned};
+    use Element::{
+        BrainFloat, Byte, Complex as Cx, Extended, ExtendedComplex, Pair, Real, Signed, Unsigned,
+    };
     use abi::{BAND, BOR, BXOR, LAND, LOR, LXOR, MAX, MAXLOC, MIN, MINLOC, PROD, SUM};
+    // The kernel for the one of these types that has the size of `basic`.
     macro_rules! on {
         ($operation:ty: $($type:ty),+) => {
             [$(Kernel::of::<$type, $operation>()),+].into_iter().find(|kernel| kernel.width == basic.size)
         };
     }
     macro_rules! on_bits {
-        ($operation:ty) => { on!($operation: u8, u16, u32, u64) };
+        ($operation:ty) => { on!($operation: u8, u16, u32, u64, i128) };
     }
     macro_rules! located {
         ($value:ty, $index:ty) => {
@@ -125,29 +141,39 @@ pub fn kernel(op: Handle, basic: &Basic) -> Option<Kernel> {
             }
         };
     }
-    macro_rules! widest {
-        ($($op:ident),+) => { match op { $($op => on!(Widest<$op>: i128),)+ _ => None } };
+    macro_rules! on_floats {
+        ($operation:ty) => {
+            match basic.element {
+                Real => on!($operation: f32, f64).or_else(|| on!(ByWayOfSingle<$operation>: f16)),
+                _ => on!(ByWayOfSingle<$operation>: bf16),
+            }
+        };
+    }
+    macro_rules! on_complex {
+        ($operation:ty) => {
+            on!($operation: Complex<f32>, Complex<f64>)
+                .or_else(|| on!(ByWayOfSingle<$operation>: Complex<f16>))
+        };
     }
     let native = match (op, basic.element) {
-        (_, Signed) if basic.size == 16 => widest!(SUM, PROD, MAX, MIN, BAND, BOR, BXOR),
         (SUM, Signed | Unsigned) => on_bits!(Sum),
         (PROD, Signed | Unsigned) => on_bits!(Product),
-        (MAX, Unsigned) => on_bits!(Max),
-        (MIN, Unsigned) => on_bits!(Min),
-        (MAX, Signed) => on!(Max: i8, i16, i32, i64),
-        (MIN, Signed) => on!(Min: i8, i16, i32, i64),
+        (MAX, Unsigned) => on!(Max: u8, u16, u32, u64),
+        (MIN, Unsigned) => on!(Min: u8, u16, u32, u64),
+        (MAX, Signed) => on!(Max: i8, i16, i32, i64, i128),
+        (MIN, Signed) => on!(Min: i8, i16, i32, i64, i128),
         (BAND, Signed | Unsigned | Byte) => on_bits!(And),
         (BOR, Signed | Unsigned | Byte) => on_bits!(Or),
         (BXOR, Signed | Unsigned | Byte) => on_bits!(Xor),
         (LAND, Signed | Unsigned | Element::Logical) => on_bits!(Logical<LAND>),
         (LOR, Signed | Unsigned | Element::Logical) => on_bits!(Logical<LOR>),
         (LXOR, Signed | Unsigned | Element::Logical) => on_bits!(Logical<LXOR>),
-        (SUM, Real) => on!(Sum: f32, f64),
-        (PROD, Real) => on!(Product: f32, f64),
-        (MAX, Real) => on!(Max: f32, f64),
-        (MIN, Real) => on!(Min: f32, f64),
-        (SUM, Cx) => on!(Sum: Complex<f32>, Complex<f64>),
-        (PROD, Cx) => on!(Product: Complex<f32>, Complex<f64>),
+        (SUM, Real | BrainFloat) => on_floats!(Sum),
+        (PROD, Real | BrainFloat) => on_floats!(Product),
+        (MAX, Real | BrainFloat) => on_floats!(Max),
+        (MIN, Real | BrainFloat) => on_floats!(Min),
+        (SUM, Cx) => on_complex!(Sum),
+        (PROD, Cx) => on_complex!(Product),
         (MAXLOC | MINLOC, Pair(value, _)) => match value {
             abi::SHORT => located!(i16, i32),
             abi::INT | abi::INTEGER => located!(i32, i32),
@@ -214,7 +240,7 @@ impl Combine for Reducer {
                 Self::Kernel(kernel) => kernel.combine(out, left, right, count),
                 Self::User(function, datatype) => {
                     let (size, longest) = (datatype.size(), datatype.extent().unsigned_abs());
-                    let most = ((1 << 20) / longest.max(size).max(1)).max(1);
+                    let most = (USER_PIECE / longest.max(size).max(1)).max(1);
                     for first in (0..count).step_by(most) {
                         let at = |buffer: *const u8| buffer.add(first * size).cast_mut();
                         let buffers = [at(out), at(left), at(right)];
@@ -225,6 +251,9 @@ impl Combine for Reducer {
         }
     }
 }
+
+/// The bytes that the program's function gets at a time. They bound its count, and the copies.
+const USER_PIECE: usize = 1 << 20;
 
 /// Shows packed operands to the program's function in the layout that it expects. The function
 /// leaves its result in the second.

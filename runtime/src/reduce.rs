@@ -134,7 +134,7 @@ macro_rules! operations {
     )+};
 }
 
-operations!([i8, i16, i32, i64, isize, u8, u16, u32, u64, usize]:
+operations!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, usize]:
     Sum => |a, b| a.wrapping_add(b), Product => |a, b| a.wrapping_mul(b),
     Min => |a, b| a.min(b), Max => |a, b| a.max(b),
     And => |a, b| a & b, Or => |a, b| a | b, Xor => |a, b| a ^ b);

@@ -1,9 +1,9 @@
 #include <mpi.h>
 #include "startup.h"
 
-/* The routines that are not supported look at no argument but their communicator. */
+/* The routines that are not supported look at no argument but those that name an error handler. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
-int farside_unsupported(const char *routine, MPI_Comm comm);
+int farside_unsupported(const char *routine, MPI_Comm comm, MPI_Errhandler handler);
 
 extern int farside_weight_marks[2];
 int *const MPI_UNWEIGHTED = &farside_weight_marks[0];

@@ -1,4 +1,7 @@
 //! Between C's pointers and Rust's references.
+//!
+//! A pointer may be null, which is an error that gives the parameter's `name`. For any other, the
+//! caller of an `unsafe fn` vouches that it points to what the standard says.
 
 use farside_compat::abi::{self, Handle};
 use farside_compat::collective::{Pieces, Types};
@@ -32,88 +35,100 @@ impl<K: Kind> Give<Handle> for Ref<K> {
 }
 
 #[cold]
-fn null(name: &str) -> Error {
-    error!(ERR_ARG, "{name} is null")
+fn null(class: i32, name: &str) -> Error {
+    Error::new(class, format_args!("{name} is null"))
 }
 
 #[inline(always)]
 pub(super) unsafe fn checked<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut T> {
     // SAFETY: the caller's promise.
-    unsafe { pointer.as_mut() }.ok_or_else(|| null(name))
+    unsafe { pointer.as_mut() }.ok_or_else(|| null(abi::ERR_ARG, name))
 }
 
-pub(super) unsafe fn text<'a>(start: *const c_char, name: &str) -> Result<&'a [u8]> {
-    let class = match name {
-        "key" => abi::ERR_INFO_KEY,
-        "value" => abi::ERR_INFO_VALUE,
-        _ => abi::ERR_ARG,
-    };
+/// A string. A null one is an error of `class`.
+pub(super) unsafe fn text<'a>(start: *const c_char, name: &str, class: i32) -> Result<&'a [u8]> {
     if start.is_null() {
-        return Err(Error::new(class, format_args!("{name} is null")));
+        return Err(null(class, name));
     }
     // SAFETY: the caller's promise.
     Ok(unsafe { CStr::from_ptr(start) }.to_bytes())
 }
 
-/// Writes as much of `text` as fits in `room` bytes with its terminator, and returns how much.
-pub(super) unsafe fn put_text(start: *mut u8, text: &[u8], room: i32) -> Result<usize> {
-    let len = text.len().min(room as usize - 1);
-    // SAFETY: the caller's promise.
-    unsafe { put_array(start, room.into(), &[&text[..len], &[0]].concat())? };
-    Ok(len)
+/// Refuses a negative number with an error of `class`.
+pub(super) fn not_negative(value: i32, name: &str, class: i32) -> Result<i32> {
+    if value < 0 {
+        return Err(Error::new(class, format_args!("{name} {value} is negative")));
+    }
+    Ok(value)
 }
 
-/// Refuses a negative length with `MPI_ERR_ARG`.
-pub(super) fn length(length: i32) -> Result<i32> {
-    ensure!(length >= 0, ERR_ARG, "length {length} is negative");
-    Ok(length)
-}
-
-pub(super) fn dimensions(count: i32) -> Result<i32> {
-    ensure!(count >= 0, ERR_DIMS, "there are {count} dimensions");
-    Ok(count)
+/// The length of an array, which may be null only if it is empty.
+#[inline(always)]
+fn check_array<T>(start: *const T, name: &str, len: i64) -> Result<usize> {
+    let len = error::count(len, "count")?;
+    if len != 0 && start.is_null() { Err(null(abi::ERR_ARG, name)) } else { Ok(len) }
 }
 
 #[inline(always)]
-pub(super) unsafe fn array<'a, T>(start: *const T, len: impl Into<i64>) -> Result<&'a [T]> {
-    let len = check_array(start, len.into())?;
+pub(super) unsafe fn array<'a, T>(
+    start: *const T,
+    name: &str,
+    len: impl Into<i64>,
+) -> Result<&'a [T]> {
+    let len = check_array(start, name, len.into())?;
     // SAFETY: the caller's promise.
     Ok(if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } })
 }
 
 #[inline(always)]
-pub(super) unsafe fn array_mut<'a, T>(start: *mut T, len: i32) -> Result<&'a mut [T]> {
-    let len = check_array(start, len.into())?;
+pub(super) unsafe fn array_mut<'a, T>(start: *mut T, name: &str, len: i32) -> Result<&'a mut [T]> {
+    let len = check_array(start, name, len.into())?;
     // SAFETY: the caller's promise.
     Ok(if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(start, len) } })
 }
 
-#[inline(always)]
-fn check_array<T>(start: *const T, len: i64) -> Result<usize> {
-    let len = error::count(len, "count")?;
-    if len != 0 && start.is_null() { Err(null("an array")) } else { Ok(len) }
+pub(super) fn widened(numbers: &[impl Copy + Into<i64>]) -> Vec<i64> {
+    numbers.iter().map(|&number| number.into()).collect()
 }
 
-/// Writes `values` to an array that must have `room` for them.
-pub(super) unsafe fn put_array<T: Copy>(start: *mut T, room: i64, values: &[T]) -> Result {
-    let len = values.len();
-    ensure!(len as i64 <= room, ERR_ARG, "an array of {room} is too short for {len} entries");
-    if check_array(start, len as i64)? != 0 {
-        // SAFETY: the caller's promise.
-        unsafe { start.copy_from_nonoverlapping(values.as_ptr(), len) };
+/// An array for results. It is checked only when there is something to write.
+pub(super) struct Output<T> {
+    pub(super) start: *mut T,
+    name: &'static str,
+    room: i64,
+}
+
+impl<T: Copy> Output<T> {
+    /// # Safety
+    /// `start` is null or has `room` entries.
+    pub(super) unsafe fn new(start: *mut T, name: &'static str, room: impl Into<i64>) -> Self {
+        Self { start, name, room: room.into() }
     }
-    Ok(())
+
+    /// Writes all of `values`, or fails.
+    pub(super) fn put(self, values: &[T]) -> Result {
+        let (Self { start, name, room }, len) = (self, values.len());
+        ensure!(len as i64 <= room, ERR_ARG, "{name} has room for {room} entries, and needs {len}");
+        if check_array(start, name, len as i64)? != 0 {
+            // SAFETY: the contract of `new`.
+            unsafe { start.copy_from_nonoverlapping(values.as_ptr(), len) };
+        }
+        Ok(())
+    }
+
+    /// Writes as many of `values` as there is room for.
+    pub(super) fn put_prefix(self, values: &[T]) -> Result {
+        let len = values.len().min(self.room as usize);
+        self.put(&values[..len])
+    }
 }
 
-/// Writes as many of `values` as there is `room` for.
-pub(super) unsafe fn put_prefix(start: *mut i32, room: i32, values: &[i32]) -> Result {
-    // SAFETY: the caller's promise.
-    unsafe { put_array(start, room.into(), &values[..values.len().min(length(room)? as usize)]) }
-}
-
-pub(super) unsafe fn numbers(start: impl Into<Numbers>, count: impl Into<i64>) -> Result<Vec<i64>> {
-    // SAFETY: the caller's promise.
-    unsafe { start.into().first(count.into()) }
+impl Output<u8> {
+    /// Writes as much of `text` as fits with its terminator, and returns how much.
+    pub(super) fn put_text(self, text: &[u8]) -> Result<usize> {
+        let len = text.len().min((self.room as usize).saturating_sub(1));
+        self.put_prefix(&[&text[..len], &[0]].concat()).map(|()| len)
+    }
 }
 
 #[inline(always)]
@@ -128,7 +143,9 @@ pub(super) unsafe fn statuses_or_ignore<'a>(
     len: i32,
 ) -> Result<Option<&'a mut [Status]>> {
     // SAFETY: the caller's promise.
-    (start.addr() != abi::STATUS_IGNORE).then(|| unsafe { array_mut(start, len) }).transpose()
+    (start.addr() != abi::STATUS_IGNORE)
+        .then(|| unsafe { array_mut(start, "statuses", len) })
+        .transpose()
 }
 
 pub(super) unsafe fn whole_status<'a>(status: *mut Status) -> Result<&'a mut Status> {

@@ -53,20 +53,25 @@ fn init(level: c_int) -> Result<c_int> {
 
 /// `MPI_FILE_NULL`, the only file that there is.
 const NO_FILE: Handle = 0;
-static FILE_HANDLER: LazyLock<HandlerSlot> = LazyLock::new(HandlerSlot::returning);
+static FILE_HANDLER: LazyLock<HandlerSlot> =
+    LazyLock::new(|| HandlerSlot::starting_as(abi::ERRORS_RETURN));
 
+/// The body of every routine that is not supported. A handle that the routine lacks is null.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn farside_unsupported(routine: *const c_char, comm: Handle) -> c_int {
-    // SAFETY: the stub passes its name, and the program's communicator.
-    let (routine, comm) =
-        unsafe { (CStr::from_ptr(routine).to_string_lossy(), Culprit::find::<Comm>(comm)) };
+unsafe extern "C" fn farside_unsupported(
+    routine: *const c_char,
+    comm: Handle,
+    handler: Handle,
+) -> c_int {
+    // SAFETY: the stub passes its name, and the program's handles.
+    let (routine, given) = unsafe {
+        let given = Culprit::find::<Comm>(comm).or_else(|| Culprit::unborn(handler));
+        (CStr::from_ptr(routine).to_string_lossy(), given)
+    };
     let on_file = routine.starts_with("MPI_File_") || routine.starts_with("MPI_Register_datarep");
-    let culprit = if on_file { Some(FILE_HANDLER.culprit(NO_FILE)) } else { comm };
-    errhandler::raise(
-        &routine,
-        error!(ERR_UNSUPPORTED_OPERATION, "Farside does not have this routine"),
-        culprit,
-    )
+    let culprit = if on_file { Some(FILE_HANDLER.culprit(NO_FILE)) } else { given };
+    let error = error!(ERR_UNSUPPORTED_OPERATION, "Farside does not have this routine");
+    errhandler::raise(&routine, error, culprit)
 }
 
 #[allow(

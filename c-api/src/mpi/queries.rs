@@ -6,7 +6,7 @@ use farside_compat::attribute::Attributed;
 use farside_compat::comm::{Edges, Graph};
 use farside_compat::datatype::Width;
 use farside_compat::message::Attached;
-use farside_compat::{Comm, Datatype, Object, Result, Status, ensure, error};
+use farside_compat::{Comm, Datatype, Object, Result, Status, ensure};
 use std::ffi::c_void;
 use std::ops::Range;
 
@@ -18,6 +18,7 @@ pub(super) fn report(status: Option<&mut Status>, found: Option<Status>) -> bool
     found.is_some()
 }
 
+/// As [`report`], for a probe that takes its `message`.
 pub(super) fn report_match(
     message: &mut Handle,
     status: Option<&mut Status>,
@@ -41,16 +42,16 @@ pub(super) unsafe fn put_attribute(out: *mut c_void, value: Option<*mut c_void>)
     Ok(value.map(|value| *out = value).is_some())
 }
 
+/// Gives the value that `MPI_Info_get_string` has found, and the room that all of it needs.
 pub(super) unsafe fn info_string(
     found: Option<Vec<u8>>,
     room: &mut i32,
     value: *mut u8,
 ) -> Result<bool> {
+    not_negative(*room, "buflen", abi::ERR_ARG)?;
     let Some(found) = found else { return Ok(false) };
-    if length(*room)? != 0 {
-        // SAFETY: the caller's promise.
-        unsafe { put_text(value, &found, *room)? };
-    }
+    // SAFETY: the caller's promise.
+    unsafe { Output::new(value, "value", *room) }.put_text(&found)?;
     *room = found.len() as i32 + 1;
     Ok(true)
 }
@@ -68,14 +69,12 @@ pub(super) fn start_and_length(bounds: Range<isize>) -> (isize, isize) {
     (bounds.start, bounds.end - bounds.start)
 }
 
-pub(super) unsafe fn datatypes<'a>(
-    handles: *const Handle,
-    count: i64,
-) -> Result<Vec<&'a Object<Datatype>>> {
+pub(super) unsafe fn datatypes<'a>(handles: &[Handle]) -> Result<Vec<&'a Object<Datatype>>> {
     // SAFETY: the caller's promise.
-    unsafe { array(handles, count)?.iter().map(|&handle| Object::get(handle)).collect() }
+    handles.iter().map(|&handle| unsafe { Object::get(handle) }).collect()
 }
 
+/// The numbers of integers, addresses, large counts and datatypes that made it, and the combiner.
 pub(super) fn envelope(
     datatype: &Object<Datatype>,
     width: Width,
@@ -84,7 +83,7 @@ pub(super) fn envelope(
     let readable = width == Width::Wide || all.large_counts.is_empty();
     ensure!(
         readable,
-        ERR_OTHER,
+        ERR_TYPE,
         "{} was made with large counts: use the _c routine",
         datatype.label()
     );
@@ -97,86 +96,73 @@ pub(super) fn envelope(
     ))
 }
 
-pub(super) unsafe fn contents(
+/// Only the large-count form has an array of `large_counts`.
+pub(super) fn contents(
     datatype: &Object<Datatype>,
-    width: Width,
-    room: [i64; 4],
-    integers: *mut i32,
-    [addresses, large_counts]: [*mut i64; 2],
-    datatypes: *mut Handle,
+    integers: Output<i32>,
+    addresses: Output<i64>,
+    large_counts: Option<Output<i64>>,
+    datatypes: Output<Handle>,
 ) -> Result {
-    envelope(datatype, width)?;
+    envelope(datatype, if large_counts.is_some() { Width::Wide } else { Width::Narrow })?;
     ensure!(!datatype.is_predefined(), ERR_TYPE, "{} is predefined", datatype.label());
     let all = datatype.contents();
-    let handles: Vec<_> = all.datatypes.iter().map(|old| old.handle()).collect();
-    // SAFETY: the caller's promise.
-    unsafe {
-        put_array(integers, room[0], &all.integers)?;
-        put_array(addresses, room[1], &all.addresses)?;
-        put_array(large_counts, room[2], &all.large_counts)?;
-        put_array(datatypes, room[3], &handles)?;
-    }
+    integers.put(&all.integers)?;
+    addresses.put(&all.addresses)?;
+    large_counts.map_or(Ok(()), |counts| counts.put(&all.large_counts))?;
+    datatypes.put(&all.datatypes.iter().map(|old| old.handle()).collect::<Vec<_>>())?;
+    // The program has to free those handles.
     for old in all.datatypes.iter().filter(|old| !old.is_permanent()) {
         old.clone().into_handle();
     }
     Ok(())
 }
 
-pub(super) unsafe fn describe_grid(comm: &Comm, room: i64, arrays: [*mut i32; 3]) -> Result {
+pub(super) fn describe_grid(comm: &Comm, [lengths, periodic, own]: [Output<i32>; 3]) -> Result {
     let grid = comm.grid()?;
-    let own = grid.coordinates(comm.rank() as i32)?;
-    let mut pairs = arrays.into_iter().zip([&grid.lengths, &grid.periodic, &own]);
-    // SAFETY: the caller's promise.
-    pairs.try_for_each(|(array, values)| unsafe { put_array(array, room, values) })
+    lengths.put(&grid.lengths)?;
+    periodic.put(&grid.periodic)?;
+    own.put(&grid.coordinates(comm.rank() as i32)?)
 }
 
-pub(super) unsafe fn graph(size: i32, ends: *const i32, edges: *const i32) -> Result<Graph> {
+/// An array with an entry for each dimension of the communicator's grid.
+pub(super) unsafe fn per_dimension<'a>(
+    comm: &Comm,
+    start: *const i32,
+    name: &str,
+) -> Result<&'a [i32]> {
     // SAFETY: the caller's promise.
-    unsafe {
-        let ends = array(ends, length(size)?)?;
-        Graph::new(ends, array(edges, length(ends.last().copied().unwrap_or(0))?)?)
-    }
+    unsafe { array(start, name, comm.grid()?.lengths.len() as i64) }
+}
+
+pub(super) unsafe fn graph(ends: &[i32], edges: *const i32) -> Result<Graph> {
+    // SAFETY: the caller's promise.
+    Graph::new(ends, unsafe { array(edges, "edges", ends.last().map_or(0, |&end| end.max(0)))? })
 }
 
 /// What `MPI_UNWEIGHTED` and `MPI_WEIGHTS_EMPTY` point to.
 #[unsafe(export_name = "farside_weight_marks")]
 static WEIGHT_MARKS: [i32; 2] = [0; 2];
 
-pub(super) fn total(degrees: &[i32]) -> Result<i32> {
-    degrees.iter().try_fold(0_i32, |sum, &degree| {
-        sum.checked_add(length(degree)?).ok_or_else(|| error!(ERR_ARG, "there are too many edges"))
-    })
+/// The number of edges that these `degrees` add up to.
+pub(super) fn total(degrees: &[i32]) -> Result<i64> {
+    degrees.iter().map(|&degree| not_negative(degree, "degree", abi::ERR_ARG).map(i64::from)).sum()
 }
 
-pub(super) unsafe fn edge_list(
-    count: i32,
-    ranks: *const i32,
-    weights: *const i32,
-) -> Result<Edges> {
-    let has_weights = weights != &WEIGHT_MARKS[0];
+pub(super) unsafe fn edge_list(ranks: &[i32], weights: *const i32) -> Result<Edges> {
+    let ([unweighted, empty], count) = (&WEIGHT_MARKS, ranks.len() as i64);
     ensure!(
-        count == 0 || weights != &WEIGHT_MARKS[1],
+        count == 0 || weights != empty,
         ERR_ARG,
         "MPI_WEIGHTS_EMPTY stands for {count} weights"
     );
     // SAFETY: the caller's promise.
-    let list = |start| unsafe { array(start, length(count)?).map(<[_]>::to_vec) };
-    Ok(Edges { ranks: list(ranks)?, weights: has_weights.then(|| list(weights)).transpose()? })
+    let weights = (weights != unweighted).then(|| unsafe { array(weights, "weights", count) });
+    Ok(Edges { ranks: ranks.to_vec(), weights: weights.transpose()?.map(<[_]>::to_vec) })
 }
 
-pub(super) unsafe fn put_edges(
-    edges: &Edges,
-    room: i32,
-    ranks: *mut i32,
-    weights: *mut i32,
-) -> Result {
-    let wanted = edges
-        .weights
-        .as_ref()
-        .filter(|_| !WEIGHT_MARKS.as_ptr_range().contains(&weights.cast_const()));
-    // SAFETY: the caller's promise.
-    unsafe {
-        put_prefix(ranks, room, &edges.ranks)
-            .and(wanted.map_or(Ok(()), |all| put_prefix(weights, room, all)))
-    }
+pub(super) fn put_edges(edges: &Edges, ranks: Output<i32>, weights: Output<i32>) -> Result {
+    ranks.put_prefix(&edges.ranks)?;
+    let wanted = !WEIGHT_MARKS.as_ptr_range().contains(&weights.start.cast_const());
+    edges.weights.as_ref().filter(|_| wanted).map_or(Ok(()), |all| weights.put_prefix(all))
 }

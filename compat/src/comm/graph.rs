@@ -5,8 +5,7 @@ use crate::abi::{self, Handle};
 use crate::{Error, Object, Result, ensure, error};
 
 /// How a communicator's ranks are arranged.
-#[allow(missing_docs)]
-pub enum Topology {
+pub(super) enum Topology {
     Grid(Grid),
     Graph(Graph),
     Distributed(Neighbours),
@@ -40,8 +39,10 @@ pub struct Neighbours {
 impl Graph {
     /// Checks the lists. `edges` has as many entries as the last of `ends` says.
     pub fn new(ends: &[i32], edges: &[i32]) -> Result<Self> {
-        let rising = ends.is_sorted() && ends.first().is_none_or(|&first| first >= 0);
-        ensure!(rising, ERR_ARG, "the index array does not rise from 0");
+        let starts = std::iter::once(&0).chain(ends);
+        if let Some((start, end)) = starts.zip(ends).find(|(start, end)| end < start) {
+            return Err(error!(ERR_ARG, "the index array falls from {start} to {end}"));
+        }
         if let Some(stray) = edges.iter().find(|&&rank| rank as usize >= ends.len()) {
             return Err(error!(
                 ERR_RANK,
@@ -155,6 +156,7 @@ impl Object<Comm> {
             .try_for_each(|&rank| self.peer(rank).map(drop))
             .and(self.check_edges(edges))?;
         // Both ends hear of an edge: which way it leads, its far end and its weight.
+        let (incoming, outgoing) = (0, 1);
         let mut news = vec![Vec::<[i32; 3]>::new(); self.size()];
         let starts = sources
             .iter()
@@ -162,11 +164,11 @@ impl Object<Comm> {
             .flat_map(|(&rank, &n)| std::iter::repeat_n(rank, n as usize));
         for (index, (from, &to)) in starts.zip(&edges.ranks).enumerate() {
             let weight = edges.weights.as_ref().map_or(1, |weights| weights[index]);
-            news[from as usize].push([1, to, weight]);
-            news[to as usize].push([0, from, weight]);
+            news[from as usize].push([outgoing, to, weight]);
+            news[to as usize].push([incoming, from, weight]);
         }
         let heard = self.exchange_lists(&news)?;
-        let [sources, destinations] = [0, 1].map(|way| {
+        let [sources, destinations] = [incoming, outgoing].map(|way| {
             let column =
                 |i: usize| heard.iter().filter(|edge| edge[0] == way).map(|edge| edge[i]).collect();
             Edges { ranks: column(1), weights: edges.weights.as_ref().map(|_| column(2)) }

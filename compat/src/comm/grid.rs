@@ -20,7 +20,7 @@ impl Grid {
         ensure!(
             lengths.iter().all(|&length| length > 0),
             ERR_DIMS,
-            "{lengths:?} are not all positive"
+            "the dimensions {lengths:?} are not all positive"
         );
         Ok(Self {
             lengths: lengths.to_vec(),
@@ -111,7 +111,7 @@ impl Object<Comm> {
 
 /// `MPI_Dims_create`: fills the zeros of `lengths` with falling factors that are as close as can be.
 pub fn balance(ranks: i32, lengths: &mut [i32]) -> Result {
-    ensure!(ranks > 0, ERR_ARG, "there are {ranks} ranks");
+    ensure!(ranks > 0, ERR_ARG, "nnodes {ranks} is not positive");
     let free = lengths.iter().filter(|&&length| length == 0).count();
     let divide =
         |rest: i32, &length: &i32| (length > 0 && rest % length == 0).then(|| rest / length);

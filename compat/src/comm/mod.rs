@@ -7,19 +7,21 @@
 mod create;
 mod graph;
 mod grid;
+mod inter;
 
-pub use graph::{Edges, Graph, Neighbours, Topology};
+pub use graph::{Edges, Graph, Neighbours};
 pub use grid::{Grid, balance};
 
 use crate::abi::{self, Handle};
 use crate::attribute::{Attributed, Attributes};
 use crate::collective::Direct;
-use crate::errhandler::{Culprit, Handled, HandlerSlot};
+use crate::errhandler::{Handled, HandlerSlot};
 use crate::message::Attached;
 use crate::object::Kind;
-use crate::{Error, Group, Info, Object, Result, ensure, error, kind, world};
+use crate::{Error, Group, Info, Object, Result, ensure, error, kind, memory, world};
 use farside_collectives::{Members, derive_id};
 use farside_runtime::Job;
+use graph::Topology;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::hash::Hash;
@@ -118,8 +120,8 @@ impl Comm {
             (abi::COMM_WORLD, "MPI_COMM_WORLD", Members::all(job.size())),
             (abi::COMM_SELF, "MPI_COMM_SELF", Members::listed(&[job.rank()])),
         ] {
-            let mut comm = Self::new(derive_id((name, members.pe(0))), job.rank(), members, None);
-            comm.attributes = Attributes::named(name);
+            let comm = Self::new(derive_id((name, members.pe(0))), job.rank(), members, None);
+            comm.attributes.set_name(name.as_bytes());
             Object::predefine(handle, comm);
         }
     }
@@ -213,13 +215,16 @@ impl Comm {
     /// `MPI_Comm_compare`.
     pub fn compare(&self, other: &Self) -> i32 {
         let compare = |a: &Members, b: &Members| Group(a.clone()).compare(&Group(b.clone()));
-        match () {
-            () if std::ptr::eq(self, other) => abi::IDENT,
-            () if self.inter != other.inter => abi::UNEQUAL,
-            () => compare(&self.local, &other.local)
-                .max(compare(&self.peers, &other.peers))
-                .max(abi::CONGRUENT),
+        if std::ptr::eq(self, other) {
+            return abi::IDENT;
         }
+        if self.inter != other.inter {
+            return abi::UNEQUAL;
+        }
+        // The results are numbered from the most alike to the least.
+        compare(&self.local, &other.local)
+            .max(compare(&self.peers, &other.peers))
+            .max(abi::CONGRUENT)
     }
 
     /// Takes the hints that it knows.
@@ -240,19 +245,17 @@ impl Comm {
         for key in ASSERTIONS {
             all.set(key.as_bytes(), self.hints.hint(key).as_deref().unwrap_or("false").as_bytes())?;
         }
-        all.set(b"mpi_memory_alloc_kinds", b"mpi,system")?;
+        all.set(b"mpi_memory_alloc_kinds", memory::KINDS.as_bytes())?;
         Ok(all)
     }
 
     /// `MPI_Comm_free`. It waits for no other rank.
     pub unsafe fn free(handle: &mut Handle) -> Result {
+        let last = |comm: &Object<Self>| {
+            comm.delete_attributes()?;
+            comm.attached.detach().map(drop)
+        };
         // SAFETY: the caller's promise.
-        unsafe {
-            Object::<Self>::get(*handle)?.check_own()?;
-            Object::<Self>::free(handle, |comm| {
-                comm.delete_attributes().map_err(|error| error.blame(Some(Culprit::of(comm))))?;
-                comm.attached.detach().map(drop)
-            })
-        }
+        unsafe { Object::free_own(handle, last) }
     }
 }

@@ -37,6 +37,15 @@ impl Buffer {
         self.start.addr() == abi::IN_PLACE
     }
 
+    /// Whether it needs no other check than that its datatype exists: that is one predefined
+    /// element, the address is neither null nor `MPI_IN_PLACE`, and no size can overflow.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.start.addr().wrapping_add(1) > 1
+            && self.count as u64 >> 48 == 0
+            && abi::has_size(self.datatype)
+    }
+
     /// Checks it.
     #[inline(always)]
     pub unsafe fn data(self) -> Result<Data> {
@@ -47,9 +56,7 @@ impl Buffer {
             }
             found => found?,
         };
-        // The address is neither null nor `MPI_IN_PLACE`, and no size can overflow.
-        let plain = self.start.addr().wrapping_add(1) > 1 && self.count as u64 >> 48 == 0;
-        if plain && self.datatype >> 30 == 1 {
+        if self.is_plain() {
             return Ok(Data::dense(
                 self.start,
                 self.count as usize * abi::size_of_basic(self.datatype),

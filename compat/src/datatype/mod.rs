@@ -73,7 +73,7 @@ impl Kind for Datatype {
             datatype.basic = Some(Basic { handle, element, size: datatype.size() });
             datatype.marked = [handle == abi::LB, handle == abi::UB];
             datatype.committed = true.into();
-            datatype.attributes = Attributes::named(&abi::c_name(name));
+            datatype.attributes.set_name(abi::c_name(name).as_bytes());
             made.push(Object::predefine(handle, datatype));
         }
     }
@@ -202,12 +202,14 @@ impl Datatype {
     /// The predefined datatype of a class and size.
     pub fn matching(class: i32, size: i32) -> Result<Handle> {
         let choices: &[Handle] = match class {
-            abi::TYPECLASS_REAL => &[abi::REAL4, abi::REAL8, abi::REAL16],
+            abi::TYPECLASS_REAL => &[abi::REAL2, abi::REAL4, abi::REAL8, abi::REAL16],
             abi::TYPECLASS_INTEGER => {
                 &[abi::INTEGER1, abi::INTEGER2, abi::INTEGER4, abi::INTEGER8, abi::INTEGER16]
             }
-            abi::TYPECLASS_COMPLEX => &[abi::COMPLEX8, abi::COMPLEX16, abi::COMPLEX32],
-            _ => &[],
+            abi::TYPECLASS_COMPLEX => {
+                &[abi::COMPLEX4, abi::COMPLEX8, abi::COMPLEX16, abi::COMPLEX32]
+            }
+            _ => return Err(error!(ERR_ARG, "{class} is not a class of datatypes")),
         };
         let found = choices.iter().find(|&&handle| abi::size_of_basic(handle) == size as usize);
         found

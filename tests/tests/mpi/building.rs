@@ -30,7 +30,7 @@ fn constants_layouts_and_prototypes_are_those_of_mpich() {
             || name.ends_with("DUP_FN")
     };
     let defined = ours.lines().filter_map(|line| words(line.strip_prefix("#define ")?).next());
-    let listed = ours.lines().filter(|line| line.starts_with("    MPI_T_")).flat_map(words);
+    let listed = ours.lines().filter(|line| line.starts_with("    MPI_T_CB_")).flat_map(words);
     let names = defined
         .chain(listed)
         .filter(|name| name.starts_with("MPI_") && known.contains(name) && !differs(name));

@@ -33,6 +33,11 @@ fn collectives_agree_in_all_forms() {
 }
 
 #[test]
+fn objects_are_made_and_queried() {
+    passes_everywhere("objects", &[]);
+}
+
+#[test]
 fn mpi_and_openshmem_start_and_end_in_any_order() {
     let program = build("with_shmem", &["-lshmem"]);
     for order in [["mpi", "mpi"], ["mpi", "shmem"], ["shmem", "mpi"], ["shmem", "shmem"]] {

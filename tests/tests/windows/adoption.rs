@@ -1,7 +1,7 @@
 //! Private window memory moves to shared pages, and back, without the program noticing.
 
 use crate::{networks, program, turn};
-use farside_tests::{Program, Run, have, have_root, prefix, tool};
+use farside_tests::{AS_NOBODY, Program, Run, have, have_root, prefix, through, tool};
 use std::process::Command;
 
 #[test]
@@ -30,11 +30,9 @@ fn an_ordinary_user_gets_adoption_only_with_one_thread() {
         let (adoption, _turn) = (program("adoption"), turn());
         let copy = adoption.path().with_file_name("stage");
         Command::new("cp").arg("-R").arg(prefix()).arg(&copy).run().succeeds();
-        let mut job = Command::new("setpriv");
-        job.args(["--reuid=65534", "--regid=65534", "--clear-groups"])
-            .arg(copy.join("bin/mpiexec"));
+        let mut job = Command::new(copy.join("bin/mpiexec"));
         job.args(["-n", "2"]).arg(adoption.path()).env("LD_LIBRARY_PATH", copy.join("lib"));
-        job.current_dir("/").run().succeeds();
+        through(&AS_NOBODY, &job).current_dir("/").run().succeeds();
     }
 }
 

@@ -3,7 +3,7 @@
 mod adoption;
 mod coarrays;
 
-use farside_tests::{Program, Route, Run, routes, tool};
+use farside_tests::{Program, Route, Run, routes, tool, transports};
 use std::sync::{Mutex, MutexGuard};
 
 /// Jobs whose ranks poll starve each other.
@@ -51,7 +51,7 @@ fn many_large_and_empty_things_work_and_nothing_leaks() {
     let limits = program("limits");
     passes(&limits, &[2], []);
     let chosen: [&[&str]; 2] = [&[], &["many_regions", "many_requests", "window_per_thread"]];
-    for (route, tests) in networks().into_iter().step_by(2).zip(chosen) {
+    for (route, tests) in transports().into_iter().zip(chosen) {
         let _turn = turn();
         limits.on(2).envs(route).args(tests).run().succeeds();
     }
@@ -59,7 +59,7 @@ fn many_large_and_empty_things_work_and_nothing_leaks() {
 
 #[test]
 fn a_lock_a_few_operations_and_the_unlock_are_one_packet() {
-    passes(&program("packets"), &[], networks().into_iter().step_by(2));
+    passes(&program("packets"), &[], transports());
 }
 
 #[test]

@@ -4,11 +4,9 @@
 mod abi;
 mod table;
 
-pub use table::{Routine, routines};
-
 use crate::signature::Signature;
 use crate::{File, NOTICE};
-use table::Body;
+use table::{Body, Routine, routines};
 
 /// The header and the stubs.
 pub fn c_files() -> Vec<File> {
@@ -16,16 +14,6 @@ pub fn c_files() -> Vec<File> {
     let stubs: String = routines.iter().map(stub).collect();
     let stubs = format!("{NOTICE}{}{stubs}", include_str!("../../templates/mpi_stubs.c"));
     vec![("include/mpi.h", header(&routines)), ("mpi_stubs.c", stubs)]
-}
-
-/// The name and C type of every constant that has a plain value.
-pub fn constants() -> Vec<(String, &'static str, i32)> {
-    let plain = abi::CONSTANTS.iter().map(|&(c_type, name, value)| (name, c_type, value));
-    let classes = abi::CLASSES.iter().map(|entry| (entry.0, "int", entry.1));
-    let operations = abi::OPERATIONS.iter().map(|entry| (entry.0, "MPI_Op", entry.1));
-    let datatypes = abi::DATATYPES.iter().map(|entry| (entry.0, "MPI_Datatype", entry.1));
-    let all = plain.chain(classes).chain(operations).chain(datatypes);
-    all.map(|(name, c_type, value)| (abi::c_name(name), c_type, value)).collect()
 }
 
 fn declare(signature: &Signature, name: &str) -> String {
@@ -50,7 +38,7 @@ fn header(routines: &[Routine]) -> String {
         routines.iter().map(one).collect()
     };
     let text = include_str!("../../templates/mpi.h")
-        .replace("@CONSTANTS@", &constants().into_iter().map(define).collect::<String>())
+        .replace("@CONSTANTS@", &abi::constants().map(define).collect::<String>())
         .replace("@ROUTINES@", &prototypes(""))
         .replace("@PROFILING@", &prototypes("P"))
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"));
@@ -63,9 +51,11 @@ fn stub(Routine { name, signature, body, .. }: &Routine) -> String {
         let core = Signature { variadic: false, ..signature.clone() };
         (format!("{};\n", declare(&core, &core_name)), signature.forward_to(&core_name))
     } else {
-        let comm = signature.parameters.iter().find(|parameter| parameter.c_type == "MPI_Comm");
-        let comm = comm.map_or("MPI_COMM_NULL", |parameter| parameter.c_name());
-        (String::new(), format!("return farside_unsupported(\"{name}\", {comm});"))
+        let [comm, handler] = ["MPI_Comm", "MPI_Errhandler"].map(|c_type| {
+            let given = signature.parameters.iter().find(|parameter| parameter.c_type == c_type);
+            given.map_or(format!("{}_NULL", c_type.to_uppercase()), |given| given.c_name().into())
+        });
+        (String::new(), format!("return farside_unsupported(\"{name}\", {comm}, {handler});"))
     };
     let (strong, weak) = (declare(signature, &format!("P{name}")), declare(signature, name));
     format!(

@@ -1,6 +1,6 @@
 //! Reads the MPI tables. `tables/mpi.txt` describes their form.
 
-use crate::signature::{Parameter, Signature};
+use crate::signature::{Parameter, Signature, declare};
 use std::collections::HashMap;
 
 const TABLES: &[&str] = &[
@@ -32,11 +32,11 @@ pub(super) struct Body {
 }
 
 /// One routine.
-pub struct Routine {
+pub(super) struct Routine {
     /// Its name, with `MPI_`.
-    pub name: String,
+    pub(super) name: String,
     /// Its C signature.
-    pub signature: Signature,
+    pub(super) signature: Signature,
     pub(super) heading: Option<String>,
     /// `None` if it is not supported.
     pub(super) body: Option<Body>,
@@ -126,27 +126,28 @@ impl Reader {
     }
 
     fn parameter(&self, text: &str, wide: bool) -> (Parameter, Argument) {
-        let (name, kind) = text.split_once(':').unwrap_or_else(|| {
-            (
-                text,
-                self.names
-                    .get(text.trim_start_matches('_'))
-                    .unwrap_or_else(|| panic!("{text} has no kind")),
-            )
-        });
-        let bare = kind.trim_matches(['[', ']', '&', '>', '!']);
-        let (c_type, rust_type, more) = self.kind(bare, wide);
-        let pointer = format!("{}*", crate::signature::declare(&c_type, ""));
+        let usual = || Some((text, &**self.names.get(text.trim_start_matches('_'))?));
+        let (name, form) =
+            text.split_once(':').or_else(usual).unwrap_or_else(|| panic!("{text} has no kind"));
+        let (form, len) = form.trim_end_matches(']').split_once(';').unwrap_or((form, ""));
+        let (marks, kind) = form.split_at(form.find(char::is_alphabetic).expect("it has a kind"));
+        let (c_type, rust_type, more) = self.kind(kind.trim_end_matches([']', '!']), wide);
         let field = |index: usize| more.get(index).map(|text| text.replace('$', name));
-        let checked = Some(format!("checked({name}, \"{name}\")?"));
-        let (c_type, rust_type, converted) =
-            match &kind[..kind.find(bare).expect("it is part of it")] {
-                "" => (c_type, rust_type, field(0).filter(|_| kind == bare)),
-                "[" => (format!("const {pointer}"), format!("*const {rust_type}"), None),
-                "[&" => (pointer, format!("*mut {rust_type}"), None),
-                _ => (pointer, format!("*mut {rust_type}"), checked),
-            };
-        let (culprit, is_result) = (field(1).filter(|_| kind == bare), kind.starts_with('>'));
+        let converted = match (marks, len) {
+            ("", _) => field(0).filter(|_| !kind.ends_with('!')),
+            ("&" | ">", _) => Some(format!("checked({name}, {name:?})?")),
+            (_, "") => None,
+            ("[", _) => Some(format!("array({name}, {name:?}, {len})?")),
+            ("[&", _) => Some(format!("array_mut({name}, {name:?}, {len})?")),
+            _ => Some(format!("Output::new({name}, {name:?}, {len})")),
+        };
+        let pointer = format!("{}*", declare(&c_type, ""));
+        let (c_type, rust_type) = match marks {
+            "" => (c_type, rust_type),
+            "[" => (format!("const {pointer}"), format!("*const {rust_type}")),
+            _ => (pointer, format!("*mut {rust_type}")),
+        };
+        let (culprit, is_result) = (field(1).filter(|_| marks.is_empty()), marks == ">");
         (
             Parameter { c_type, name: name.into() },
             Argument { name: name.into(), rust_type, converted, culprit, is_result },
@@ -176,7 +177,7 @@ impl Reader {
 }
 
 /// All routines, in the order of the tables.
-pub fn routines() -> Vec<Routine> {
+pub(super) fn routines() -> Vec<Routine> {
     let mut reader = Reader::default();
     TABLES.join("\n").replace("\n    ", " ").lines().for_each(|line| reader.line(line));
     reader.routines

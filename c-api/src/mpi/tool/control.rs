@@ -9,8 +9,6 @@ use std::ffi::CStr;
 /// The size of a buffer for any value. It holds the longest path.
 const LEN: i32 = 4096;
 
-const SCOPE_ALL_EQ: i32 = 60444;
-
 /// The number of control variables.
 pub const COUNT: usize = TABLE.len();
 
@@ -33,10 +31,10 @@ pub unsafe fn info(
         offer_text(name, setting.name);
         offer_text(description, &format!("{} Takes {}.", setting.meaning, setting.values));
         offer(enumeration, 0);
-        offer(verbosity, super::VERBOSITY_USER_BASIC);
+        offer(verbosity, abi::T_VERBOSITY_USER_BASIC);
         offer(datatype, abi::CHAR);
-        offer(bind, super::BIND_NO_OBJECT);
-        offer(scope, SCOPE_ALL_EQ);
+        offer(bind, abi::T_BIND_NO_OBJECT);
+        offer(scope, abi::T_SCOPE_ALL_EQ);
     }
     Ok(())
 }

@@ -22,10 +22,6 @@ macro_rules! tool {
     }};
 }
 
-const VERBOSITY_USER_BASIC: i32 = 221;
-const VERBOSITY_USER_DETAIL: i32 = 222;
-const BIND_NO_OBJECT: i32 = 9700;
-
 /// The failure is one of the `T_ERR_` codes.
 pub type Outcome<T = ()> = Result<T, i32>;
 

@@ -13,11 +13,6 @@ use std::sync::LazyLock;
 /// `MPI_T_PVAR_ALL_HANDLES`.
 const ALL_HANDLES: usize = usize::MAX;
 
-const CLASS_HIGHWATERMARK: i32 = 244;
-const CLASS_COUNTER: i32 = 246;
-const CLASS_AGGREGATE: i32 = 247;
-const CLASS_TIMER: i32 = 248;
-
 /// The counters, and then the calls of each routine.
 pub static ALL: LazyLock<Vec<Variable>> = LazyLock::new(|| {
     let calls = crate::mpi::entries::ROUTINES.split(' ').map(Variable::Calls);
@@ -42,17 +37,17 @@ impl Variable {
     }
 
     fn class(self) -> i32 {
-        let Self::Counter(counter) = self else { return CLASS_COUNTER };
+        let Self::Counter(counter) = self else { return abi::T_PVAR_CLASS_COUNTER };
         match counter.unit() {
-            Unit::Events => CLASS_COUNTER,
-            Unit::Bytes => CLASS_AGGREGATE,
-            Unit::Nanoseconds => CLASS_TIMER,
-            Unit::Peak => CLASS_HIGHWATERMARK,
+            Unit::Events => abi::T_PVAR_CLASS_COUNTER,
+            Unit::Bytes => abi::T_PVAR_CLASS_AGGREGATE,
+            Unit::Nanoseconds => abi::T_PVAR_CLASS_TIMER,
+            Unit::Peak => abi::T_PVAR_CLASS_HIGHWATERMARK,
         }
     }
 
     fn is_peak(self) -> bool {
-        self.class() == CLASS_HIGHWATERMARK
+        self.class() == abi::T_PVAR_CLASS_HIGHWATERMARK
     }
 
     fn read(self) -> u64 {
@@ -111,11 +106,11 @@ pub unsafe fn info(
         offer(enumeration, 0);
         offer(
             verbosity,
-            if is_counter { super::VERBOSITY_USER_BASIC } else { super::VERBOSITY_USER_DETAIL },
+            if is_counter { abi::T_VERBOSITY_USER_BASIC } else { abi::T_VERBOSITY_USER_DETAIL },
         );
         offer(class, variable.class());
         offer(datatype, abi::UNSIGNED_LONG_LONG);
-        offer(bind, super::BIND_NO_OBJECT);
+        offer(bind, abi::T_BIND_NO_OBJECT);
         offer(readonly, variable.is_peak().into());
         offer(continuous, variable.is_peak().into());
         offer(atomic, (!variable.is_peak()).into());
