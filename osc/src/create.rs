@@ -35,6 +35,11 @@ pub enum Memory {
 /// Stands for an offset where memory is not in a segment.
 const PRIVATE: usize = usize::MAX;
 
+fn offset_of(block: &Option<PoolBlock>) -> usize {
+    block.as_ref().map_or(PRIVATE, |block| block.offsets().start)
+}
+
+/// What the other ranks need to know of one rank's part.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Card {
@@ -92,69 +97,62 @@ impl Maker<'_> {
         }
     }
 
-    /// Lays all ranks' memory side by side in the pool of the first. Returns that rank's block, and
-    /// the offset of this rank's part.
-    fn allocate_together(
-        &mut self,
-        own: Result<Card>,
-    ) -> Result<(Option<PoolBlock>, Option<usize>)> {
+    /// Lays all ranks' memory side by side in the pool of the first, which gets the block.
+    fn allocate_together(&mut self, own: Result<Card>) -> Result<(Card, Option<PoolBlock>)> {
         let (cards, rank) = (self.exchange(own)?, self.group.rank());
         let sum =
             |cards: &[Card]| cards.iter().fold(0_usize, |sum, card| sum.saturating_add(card.size));
         let block = self.allocate(if rank == 0 { sum(&cards) } else { 0 });
-        let offset_of = |block: &Option<PoolBlock>| {
-            block.as_ref().map_or(PRIVATE, |block| block.offsets().start)
+        let card = block.as_ref().map(|block| Card { offset: offset_of(block), ..cards[rank] });
+        let first = self.exchange(card.map_err(Error::clone))?[0];
+        let offset =
+            if first.offset == PRIVATE { PRIVATE } else { first.offset + sum(&cards[..rank]) };
+        Ok((Card { offset, owner: first.owner, ..cards[rank] }, block?))
+    }
+
+    /// This rank's card as far as its arguments give it.
+    fn check(&self, size: i64, unit: i64) -> Result<Card> {
+        let base = if let Memory::Given(base) = self.memory { base } else { pointer(0) };
+        let addresses = check_memory(base, size)?;
+        ensure!(unit > 0, ERR_DISP, "displacement unit {unit} is not positive");
+        let (base, size, owner) = (addresses.start, addresses.len(), self.job.rank());
+        Ok(Card { base, size, unit: unit as usize, offset: PRIVATE, owner, ..Card::zeroed() })
+    }
+
+    /// Finds or allocates this rank's memory. It meets the others even if its `card` is an error.
+    fn place(&mut self, card: Result<Card>, hints: &Hints) -> Result<(Card, Option<PoolBlock>)> {
+        let together = self.memory == Memory::Shared && self.any_wants_no_gaps(hints)?;
+        let (mut card, block) = match self.memory {
+            Memory::Given(_) | Memory::Dynamic => {
+                let card = card?;
+                let offset = self.job.shared_offset_of(pointer(card.base), card.size);
+                return Ok((Card { offset: offset.unwrap_or(PRIVATE), ..card }, None));
+            }
+            _ if together => self.allocate_together(card)?,
+            Memory::Shared | Memory::Allocated => {
+                let card = card?;
+                let block = self.allocate(card.size)?;
+                (Card { offset: offset_of(&block), ..card }, block)
+            }
         };
-        let card = block.as_ref().map(|block| Card { offset: offset_of(block), ..Card::zeroed() });
-        let first = self.exchange(card.map_err(Error::clone))?[0].offset;
-        Ok((block?, (first != PRIVATE).then(|| first + sum(&cards[..rank]))))
+        card.base = self.address(&card).unwrap_or(0);
+        Ok((card, block))
+    }
+
+    /// Where the memory of `card` is mapped here, if it is in a segment of this node.
+    fn address(&self, card: &Card) -> Option<usize> {
+        let offset = (card.offset != PRIVATE).then_some(card.offset)?;
+        Some(self.job.segments().address(card.owner, offset)?.expose_provenance())
     }
 
     /// Makes this rank's part, and starts to serve it.
     fn expose(&mut self, size: i64, unit: i64, hints: &Hints) -> Result<(Card, Arc<Exposure>)> {
         let (job, members) = (self.job, self.group.members().clone());
         let far = members.iter().position(|pe| job.segments().control(pe).is_none());
-        let base = if let Memory::Given(base) = self.memory { base } else { pointer(0) };
-        let checked = check_memory(base, size).and_then(|addresses| {
-            ensure!(unit > 0, ERR_DISP, "displacement unit {unit} is not positive");
-            let (base, size) = (addresses.start, addresses.len());
-            Ok(Card {
-                base,
-                size,
-                unit: unit as usize,
-                offset: PRIVATE,
-                owner: job.rank(),
-                ..Card::zeroed()
-            })
-        });
         if let (Memory::Shared, Some(rank)) = (self.memory, far) {
             return Err(error!(ERR_RMA_SHARED, "rank {rank} is on another node"));
         }
-        // One rank's wish for gaps is not enough, so all of them always meet here.
-        let together =
-            (self.memory == Memory::Shared).then(|| self.wants_no_gaps(hints)).transpose()?;
-        let (block, mut card) = if together == Some(true) {
-            let (block, offset) = self.allocate_together(checked.clone())?;
-            (block, Card { offset: offset.unwrap_or(PRIVATE), owner: members.pe(0), ..checked? })
-        } else if matches!(self.memory, Memory::Allocated | Memory::Shared) {
-            let card = checked?;
-            let block = self.allocate(card.size)?;
-            let offset = block.as_ref().map_or(PRIVATE, |block| block.offsets().start);
-            (block, Card { offset, ..card })
-        } else {
-            let card = checked?;
-            (
-                None,
-                Card { offset: job.shared_offset_of(base, card.size).unwrap_or(PRIVATE), ..card },
-            )
-        };
-        if !matches!(self.memory, Memory::Given(_)) && card.offset != PRIVATE {
-            card.base = job
-                .segments()
-                .address(card.owner, card.offset)
-                .map_or(0, <*mut u8>::expose_provenance);
-        }
-
+        let (mut card, block) = self.place(self.check(size, unit), hints)?;
         prepare_process(job)?;
         if far.is_some() || members.len() > 1 && self.needs_messages(&card) {
             serve::start(job)?;
@@ -175,7 +173,8 @@ impl Maker<'_> {
         Ok((card, exposure))
     }
 
-    fn wants_no_gaps(&mut self, hints: &Hints) -> Result<bool> {
+    /// Collective, since there are gaps only if all ranks allow them.
+    fn any_wants_no_gaps(&mut self, hints: &Hints) -> Result<bool> {
         Ok(self.group.gather_values(u8::from(hints.allow_gaps()))?.contains(&0))
     }
 
@@ -193,8 +192,7 @@ impl Maker<'_> {
         let mapped = match self.memory {
             Memory::Dynamic => None,
             _ if pe == job.rank() => Some(card.base),
-            _ if card.offset == PRIVATE => None,
-            _ => job.segments().address(card.owner, card.offset).map(<*mut u8>::expose_provenance),
+            _ => self.address(card),
         };
         let (Card { base, size, unit, .. }, shortcut) = (*card, Shortcut::default());
         mapped.inspect(|&here| shortcut.set(0, &Mapped { offsets: 0..size, here }));

@@ -3,18 +3,20 @@
 //! A window keeps them to report them. It needs none to be fast, and gives the full guarantees
 //! whatever they waive.
 
-use farside_compat::Info;
+use farside_compat::{Info, Result, memory};
+
+const ALL_ORDERS: &str = "rar,raw,war,waw";
 
 /// Each key, its default, and whether it can still be set once the window exists.
 const KEYS: [(&str, &str, bool); 8] = [
     ("no_locks", "false", true),
-    ("accumulate_ordering", "rar,raw,war,waw", true),
+    ("accumulate_ordering", ALL_ORDERS, true),
     ("accumulate_ops", "same_op_no_op", true),
     ("mpi_accumulate_granularity", "0", true),
     ("same_size", "false", false),
     ("same_disp_unit", "false", false),
     ("alloc_shared_noncontig", "false", false),
-    ("mpi_memory_alloc_kinds", "mpi,system", false),
+    ("mpi_memory_alloc_kinds", memory::KINDS, false),
 ];
 
 /// The values that are not the defaults.
@@ -27,7 +29,7 @@ fn understand(key: &str, value: String) -> Option<String> {
         "accumulate_ordering" if value != "none" => {
             let asked: Vec<_> = value.split(',').map(str::trim).collect();
             let known: Vec<_> =
-                KEYS[1].1.split(',').filter(|order| asked.contains(order)).collect();
+                ALL_ORDERS.split(',').filter(|order| asked.contains(order)).collect();
             return asked.iter().all(|order| known.contains(order)).then(|| known.join(","));
         }
         "accumulate_ordering" => true,
@@ -59,7 +61,7 @@ impl Hints {
         self.pairs().any(|pair| pair == ("alloc_shared_noncontig", "true"))
     }
 
-    pub fn report(&self) -> farside_compat::Result<Info> {
+    pub fn report(&self) -> Result<Info> {
         let info = Info::default();
         self.pairs().try_for_each(|(key, value)| info.set(key.as_bytes(), value.as_bytes()))?;
         Ok(info)

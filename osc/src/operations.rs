@@ -73,16 +73,10 @@ impl Window {
         let Target { count, datatype, .. } = call.target;
         let plain = |side: Option<Buffer>| {
             side.is_none_or(|side| {
-                side.count == count
-                    && side.datatype == datatype
-                    && side.start.addr().wrapping_add(1) > 1
+                side.count == count && side.datatype == datatype && side.is_plain()
             })
         };
-        if !(datatype >> 30 == 1
-            && plain(call.operand)
-            && plain(call.result)
-            && count as u64 >> 48 == 0)
-        {
+        if !(plain(call.operand) && plain(call.result) && call.operand.or(call.result).is_some()) {
             return None;
         }
         // SAFETY: predefined datatypes are never freed.
@@ -93,8 +87,6 @@ impl Window {
             [call.operand, call.result].map(|side| side.map_or(null_mut(), |side| side.start));
         if call.operand.is_some() {
             self.written.store(true, Relaxed);
-        } else if call.result.is_none() {
-            return None;
         }
         // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
         unsafe {
@@ -117,6 +109,7 @@ impl Window {
                 }
             }
         }
+        // `try_word` runs only while nothing is observed.
         if WORD == 0 {
             observe::transfer(call.flow(), peer.pe, len);
         }
@@ -197,11 +190,9 @@ impl Window {
             ));
         };
         let Some(peer) = self.accessible(target.rank)? else { return Ok(()) };
-        ensure!(
-            !(new.is_null() || expected.is_null() || result.is_null()),
-            ERR_BUFFER,
-            "a buffer is null"
-        );
+        for (buffer, name) in [(new, "origin"), (expected, "compare"), (result, "result")] {
+            ensure!(!buffer.is_null(), ERR_BUFFER, "{name}_addr is null");
+        }
         let width = update.width;
         observe::transfer(Flow::Atomic, peer.pe, width);
         // SAFETY: the caller's promise.

@@ -46,6 +46,7 @@ impl Flight {
     }
 }
 
+/// The messages of one window to one target.
 pub struct Outbox {
     net: &'static Net,
     pe: usize,
@@ -62,9 +63,12 @@ pub struct Outbox {
     sent: u64,
     done: u64,
     replying: u64,
+    /// The acknowledgement that has been asked for, and the last message that it covers.
     mark: Option<(Mark, u64)>,
     flights: VecDeque<Flight>,
+    /// The weight of the flights.
     awaited: usize,
+    /// The target's first refusal that the program has not heard of.
     refusal: Option<Error>,
 }
 
@@ -106,7 +110,7 @@ impl Outbox {
 
     /// The bytes of data that one more record can have, both ways, besides a value to compare.
     fn room(&self) -> usize {
-        let used = (self.batch.len() + RECORD + 8).max(self.fetch_len + STATUS);
+        let used = (self.batch.len() + RECORD + size_of::<u64>()).max(self.fetch_len + STATUS);
         self.net.piece().saturating_sub(used)
     }
 
@@ -301,6 +305,7 @@ impl Outbox {
             self.land(&Flight { number: self.sent, reply, status_len: STATUS, fetches });
             return Ok(());
         }
+        // It asks less often the longer it has waited.
         let (start, rank) = (Instant::now(), self.rank);
         observe::describing(
             |f| write!(f, "(rank {rank})"),

@@ -80,7 +80,6 @@ impl Window {
     fn take_earlier_lock(&self) -> Result {
         let earlier = self.peers.get(self.unclaimed.swap(NOBODY, Relaxed));
         // With other threads about, the earlier lock may be theirs, and may wait for ours to go.
-
         earlier
             .filter(|_| !self.threads)
             .map_or(Ok(()), |peer| self.with_link(peer, |link| link.outbox.send()))

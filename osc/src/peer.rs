@@ -9,8 +9,9 @@ use crate::route::{Atlas, Mapped, Shortcut};
 use crate::transfer::Transfer;
 use crate::update::{Place, Stripes};
 use crate::window::Window;
-use farside_compat::{Error, Result, abi, error};
+use farside_compat::{Result, abi, error};
 use farside_runtime::copy_plan::Run;
+use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
@@ -39,6 +40,7 @@ pub struct Near {
     pub stripes: &'static Stripes,
 }
 
+/// One target. What the short paths read comes first.
 #[repr(C, align(64))]
 pub struct Peer {
     pub shortcut: Shortcut,
@@ -127,23 +129,16 @@ impl Window {
             Some(base) => base,
             _ if peer.rank == self.rank => self.find_own(peer, there, transfer)?,
             _ => {
-                let route = self.with_link(peer, |link| {
+                let sent_or_base = self.with_link(peer, |link| {
                     if let Some(base) = self.find_mapped(peer, link, &offsets)? {
-                        return Ok::<_, Error>(Ok(base));
+                        return Ok(Continue(base));
                     }
-                    self.join_lock_all(peer, link)?;
                     // SAFETY: the caller's promise.
-                    unsafe { link.outbox.add(transfer, there)? };
-                    let held = link.outbox.is_unclaimed()
-                        || peer.epoch.load(Ordering::Relaxed) == epoch::ACTIVE;
-                    if promptly || !held {
-                        link.outbox.send()?;
-                    }
-                    Ok(Err(link.outbox.sent()))
-                })?;
-                match route {
-                    Ok(base) => base,
-                    Err(number) => return Ok(Issued::Sent(number)),
+                    unsafe { self.send(peer, link, transfer, there, promptly) }.map(Break)
+                });
+                match sent_or_base? {
+                    Break(sent) => return Ok(sent),
+                    Continue(base) => base,
                 }
             }
         };
@@ -152,6 +147,31 @@ impl Window {
         // SAFETY: the caller's promise, and all the target's bytes are mapped from `base` on.
         unsafe { transfer.apply(place.expect("mapped memory is on this node")) };
         Ok(Issued::Done)
+    }
+
+    /// Issues `transfer` as messages, at `address` of `peer`.
+    ///
+    /// # Safety
+    /// As for [`issue`](Self::issue).
+    #[inline]
+    unsafe fn send(
+        &self,
+        peer: &Peer,
+        link: &mut Link,
+        transfer: &Transfer,
+        address: usize,
+        promptly: bool,
+    ) -> Result<Issued> {
+        self.join_lock_all(peer, link)?;
+        // SAFETY: the caller's promise.
+        unsafe { link.outbox.add(transfer, address)? };
+        // The batch can wait for the unlock or the complete, which has to send a message anyway.
+        let held =
+            link.outbox.is_unclaimed() || peer.epoch.load(Ordering::Relaxed) == epoch::ACTIVE;
+        if promptly || !held {
+            link.outbox.send()?;
+        }
+        Ok(Issued::Sent(link.outbox.sent()))
     }
 
     /// The displacement in bytes, and the offsets of all that the operation reaches.

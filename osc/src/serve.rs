@@ -9,7 +9,7 @@ use crate::region::{self, Regions};
 use crate::update::{COMPARE_SWAP, Place, Stripes, Update};
 use crate::wire::{Head, KIND, RECORD, Record, STATUS, Status, Whereabouts, ask};
 use bytemuck::{Zeroable, bytes_of, pod_read_unaligned};
-use farside_compat::{Datatype, Object, Result, abi};
+use farside_compat::{Datatype, Object, Result};
 use farside_runtime::Job;
 use farside_runtime::copy_plan::Run;
 use farside_runtime::memory::PoolBlock;
@@ -143,7 +143,7 @@ impl<'a> Service<'a> {
         let (len, mut whole) = (part.block * part.count, record.run());
         let update = matches!(record.ask, ask::ACCUMULATE | ask::GET_ACCUMULATE).then(|| {
             let basic = Object::<Datatype>::named(record.datatype).basic();
-            let op = abi::NO_OP & !0xffff | i32::from(record.op);
+            let op = record.operation();
             let update = |basic| {
                 if op == COMPARE_SWAP {
                     Update::compare_swap(basic)
@@ -159,7 +159,8 @@ impl<'a> Service<'a> {
         let fetches = matches!(record.ask, ask::GET | ask::GET_ACCUMULATE);
         let old = if fetches { self.reply_of(len).as_mut_ptr() } else { null_mut() };
         if update.is_some_and(|update| update.has_gap()) {
-            whole.block = 8;
+            // The block is one `MPI_SHORT_INT`, whose length was given without its gap.
+            whole.block = size_of::<(i16, i32)>();
         }
         if !self.admit(record, whole) {
             return;

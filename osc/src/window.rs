@@ -32,8 +32,11 @@ pub struct Window {
     pub(crate) written: AtomicBool,
     /// Calls may come from several threads at once.
     pub(crate) threads: bool,
+    /// Counts the calls that a program may poll with. When it wraps, one of them gives way.
     pub(crate) turns: AtomicU8,
+    /// What the control block's count of completions will be when the exposure epoch ends.
     pub(crate) completions_due: AtomicU32,
+    /// How many peers are [busy](Peer::busy).
     pub(crate) busy_peers: AtomicUsize,
     /// The last target on another node that was locked, and may not have been asked yet.
     pub(crate) unclaimed: AtomicUsize,
@@ -41,6 +44,7 @@ pub struct Window {
     pub(crate) targets: Mutex<Vec<usize>>,
     pub(crate) origins: Mutex<Vec<usize>>,
     pub(crate) job: &'static Job,
+    /// What all its ranks call it in messages.
     pub(crate) id: u64,
     pub(crate) rank: usize,
     pub(crate) members: Members,
@@ -88,6 +92,7 @@ impl Attributed for Window {
     }
 }
 
+/// Refuses the bits of `assertions` that are not `allowed`.
 #[inline(always)]
 pub(crate) fn check_assertions(assertions: i32, allowed: i32) -> Result {
     #[cold]
@@ -219,7 +224,6 @@ impl Window {
             let mut group = window.group.lock().unwrap().take().expect("it is freed once");
             let closed = group.barrier().and_then(|()| group.close());
             serve::close(window.id);
-
             Ok(closed?)
         };
         // SAFETY: the caller's promise.

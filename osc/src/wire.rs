@@ -6,7 +6,7 @@
 
 use crate::lock::Mode;
 use bytemuck::{Pod, Zeroable};
-use farside_compat::Handle;
+use farside_compat::{Handle, abi};
 use farside_runtime::copy_plan::Run;
 use farside_runtime::memory::Adoption;
 
@@ -39,6 +39,7 @@ pub mod ask {
     pub const LOCATE: u8 = 9;
 }
 
+/// One request. An access concerns `count` blocks of `block` bytes, `stride` apart.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Record {
@@ -64,6 +65,11 @@ impl Record {
 
     pub fn of_lock(ask: u8, mode: Mode, claim: u64) -> Self {
         Self { op: mode as u16, ..Self::new(ask, claim as usize) }
+    }
+
+    /// The whole handle of an accumulate's operation.
+    pub fn operation(&self) -> Handle {
+        abi::NO_OP & !0xffff | Handle::from(self.op)
     }
 
     pub fn mode(&self) -> Mode {
