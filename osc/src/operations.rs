@@ -73,10 +73,14 @@ impl Window {
         let Target { count, datatype, .. } = call.target;
         let plain = |side: Option<Buffer>| {
             side.is_none_or(|side| {
-                side.count == count && side.datatype == datatype && side.is_plain()
+                side.count == count && side.datatype == datatype && side.has_address()
             })
         };
-        if !(plain(call.operand) && plain(call.result) && call.operand.or(call.result).is_some()) {
+        if !(abi::has_size(datatype)
+            && plain(call.operand)
+            && plain(call.result)
+            && Buffer::is_modest(count))
+        {
             return None;
         }
         // SAFETY: predefined datatypes are never freed.
@@ -87,6 +91,8 @@ impl Window {
             [call.operand, call.result].map(|side| side.map_or(null_mut(), |side| side.start));
         if call.operand.is_some() {
             self.written.store(true, Relaxed);
+        } else if call.result.is_none() {
+            return None;
         }
         // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
         unsafe {

@@ -37,13 +37,16 @@ impl Buffer {
         self.start.addr() == abi::IN_PLACE
     }
 
-    /// Whether it needs no other check than that its datatype exists: that is one predefined
-    /// element, the address is neither null nor `MPI_IN_PLACE`, and no size can overflow.
+    /// Whether the address is neither null nor `MPI_IN_PLACE`.
     #[inline(always)]
-    pub fn is_plain(&self) -> bool {
+    pub fn has_address(&self) -> bool {
         self.start.addr().wrapping_add(1) > 1
-            && self.count as u64 >> 48 == 0
-            && abi::has_size(self.datatype)
+    }
+
+    /// Whether `count` is not negative, and the size of so many predefined elements cannot overflow.
+    #[inline(always)]
+    pub fn is_modest(count: i64) -> bool {
+        count as u64 >> 48 == 0
     }
 
     /// Checks it.
@@ -56,7 +59,7 @@ impl Buffer {
             }
             found => found?,
         };
-        if self.is_plain() {
+        if self.has_address() && Self::is_modest(self.count) && abi::has_size(self.datatype) {
             return Ok(Data::dense(
                 self.start,
                 self.count as usize * abi::size_of_basic(self.datatype),
