@@ -222,7 +222,7 @@ impl Job {
     }
 
     /// Sends all operations on memory that is not mapped through `net` from now on.
-    pub fn install_net(&self, net: Net) -> &Net {
+    pub(crate) fn install_net(&self, net: Net) -> &Net {
         let net = self.net.get_or_init(|| net);
         ROUTES.use_net();
         net
@@ -284,7 +284,13 @@ fn finish_at_exit(status: i32) {
     if status == 0 && !Job::is_ending() {
         return job.finish().unwrap_or_else(|cause| crate::fatal("exit", cause));
     }
-    // The thread must be out of the network library before that library's destructors run.
-    job.net().inspect(|net| net.halt());
+    // Threads must be out of the network library before that library's destructors run.
+    if let Some(net) = job.net() {
+        net.halt();
+        // Only here is there a time limit, for a later handler that would wait for the locks.
+        if Job::is_ending() {
+            net.lock_out();
+        }
+    }
     trace::flush();
 }

@@ -94,7 +94,7 @@ impl Links {
     }
 
     /// Whether keys cover the whole range. If not, it asks for more.
-    pub fn has_keys(&mut self, core: &Core, index: usize, offset: usize, len: usize) -> bool {
+    fn has_keys(&mut self, core: &Core, index: usize, offset: usize, len: usize) -> bool {
         let mut covered = 0;
         while let Some((_, piece)) = self.piece(index, offset + covered, len - covered) {
             covered += piece;

@@ -216,7 +216,7 @@ impl Link {
     }
 
     /// Moves the open batch to the backlog.
-    pub fn seal(&mut self, buffers: &mut Buffers) {
+    fn seal(&mut self, buffers: &mut Buffers) {
         let bytes = if self.has_batch() { mem::take(&mut self.batch) } else { buffers.take() };
         if bytes.len() > HEADER {
             observe::count(Counter::Batches, 1);

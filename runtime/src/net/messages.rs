@@ -22,7 +22,8 @@ pub const MAX_HEAD: usize = MAX_INLINE - HEADER - MAX_WORDS;
 /// No machine holds a longer message.
 const LONGEST: usize = 1 << 46;
 
-/// The engine's own kinds. The head of each is one number, named here.
+// The engine's own kinds. The head of each is one number, which its comment names.
+
 /// The tag.
 pub(super) const TAGGED: u8 = KINDS as u8;
 /// How many bytes of tagged messages no longer count against their sender.
@@ -257,7 +258,7 @@ impl Core {
         let Envelope { kind, at, total, reply_len } = envelope;
         match self.handlers.get(usize::from(kind)) {
             Some(handler) if handler.get().is_some() => Ok(()),
-            None if kind <= KEYS_END && head.len() == 16 && reply_len == 0 => {
+            None if kind <= KEYS_END && head.len() == size_of::<u128>() && reply_len == 0 => {
                 let in_place = at == *gathered && total <= LONGEST;
                 *gathered = if at + body.len() == total { 0 } else { at + body.len() };
                 in_place.then_some(()).ok_or("a piece is out of place")

@@ -108,6 +108,12 @@ impl Net {
         }
     }
 
+    /// Keeps all threads out of the fabric for good, because the process is about to end.
+    pub(crate) fn lock_out(&self) {
+        std::mem::forget(self.pool.lock());
+        self.default.core.open_ports().for_each(|port| std::mem::forget(port.lock()));
+    }
+
     /// Native atomics cannot do without registration, so with them a failure is reported by the allocation.
     pub(crate) fn heap_grew(&self, _extent: usize) -> Result {
         let Channel { port, core } = &self.default;
@@ -115,7 +121,7 @@ impl Net {
     }
 
     /// Whether a device may hold on to pages that the fabric has been given.
-    pub fn pins_memory(&self) -> bool {
+    pub(crate) fn pins_memory(&self) -> bool {
         self.default.core.fabric.properties().quality >= Quality::LayeredRdma
     }
 

@@ -83,11 +83,13 @@ fn global_exit_flushes_and_sets_the_status() {
 #[test]
 fn global_exit_runs_the_callers_exit_handlers() {
     let program = exit_handlers();
-    for (route, status) in
-        [None].into_iter().chain(transports().into_iter().map(Some)).zip([0, 0, 9])
-    {
+    let mut cases = vec![(None, "finalize", 0)];
+    for route in transports() {
+        cases.extend([(Some(route), "finalize", 0), (Some(route), "threads", 9)]);
+    }
+    for (route, action, status) in cases {
         let mut job = program.on(3);
-        job.envs(route.into_iter().flatten()).args(["finalize", &status.to_string()]);
+        job.envs(route.into_iter().flatten()).args([action, &status.to_string()]);
         let outcome = job.run().exits(status);
         assert_eq!((&*outcome.stdout, &*outcome.stderr), (FAREWELLS, ""));
     }
