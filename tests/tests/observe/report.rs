@@ -81,6 +81,9 @@ fn a_damaged_trace_gives_a_report_of_what_is_whole() {
     );
     assert!(page(folder.path()).contains("Damaged lines"));
 
+    // Later releases add this kind of event, within version 1.
+    let collectives = r#",{"name":"farside_collectives","ph":"M","args":{"from":[[1,80],[0,1]]}}"#;
+    let whole = [whole, format!("{collectives}\n").repeat(20).into_bytes()].concat();
     let mut seed = 1_usize;
     let mut random = |limit: usize| {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

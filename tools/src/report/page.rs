@@ -77,7 +77,7 @@ fn tiles(header: &Header, summary: &Summary) -> String {
         ("PEs", count(header.pes as u128)),
         ("run time", time(pes().map(|pe| pe.span).max().unwrap_or(0))),
         ("calls", count(pes().map(|pe| pe.cost.calls).sum())),
-        ("moved", bytes(summary.sizes.values().map(|class| class.bytes).sum())),
+        ("moved point to point", bytes(summary.sizes.values().map(|class| class.bytes).sum())),
         (
             "of all time waiting",
             format!("{:.0}%", percent(waited, pes().flat_map(|pe| pe.shares()).sum())),
