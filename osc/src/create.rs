@@ -10,7 +10,7 @@ use crate::region::Regions;
 use crate::route::{Mapped, Shortcut};
 use crate::serve::{self, Exposure};
 use crate::update::Stripes;
-use crate::window::{Window, check_memory};
+use crate::window::{Window, check_memory, check_size};
 use bytemuck::{Pod, Zeroable};
 use farside_collectives::Group;
 use farside_compat::{Comm, Error, Handle, Info, Ref, Result, abi, ensure, error, memory, world};
@@ -112,8 +112,10 @@ impl Maker<'_> {
 
     /// This rank's card as far as its arguments give it.
     fn check(&self, size: i64, unit: i64) -> Result<Card> {
-        let base = if let Memory::Given(base) = self.memory { base } else { pointer(0) };
-        let addresses = check_memory(base, size)?;
+        let addresses = match self.memory {
+            Memory::Given(base) => check_memory(base, size)?,
+            _ => 0..check_size(size)?,
+        };
         ensure!(unit > 0, ERR_DISP, "displacement unit {unit} is not positive");
         let (base, size, owner) = (addresses.start, addresses.len(), self.job.rank());
         Ok(Card { base, size, unit: unit as usize, offset: PRIVATE, owner, ..Card::zeroed() })

@@ -102,11 +102,15 @@ pub(crate) fn check_assertions(assertions: i32, allowed: i32) -> Result {
     if assertions & !allowed == 0 { Ok(()) } else { Err(refusal(assertions & !allowed)) }
 }
 
-/// The addresses of `size` bytes at `base`.
+pub(crate) fn check_size(size: i64) -> Result<usize> {
+    usize::try_from(size).map_err(|_| error!(ERR_SIZE, "size {size} is negative"))
+}
+
+/// The addresses of `size` bytes of the program's at `base`.
 pub(crate) fn check_memory(base: *mut u8, size: i64) -> Result<std::ops::Range<usize>> {
-    ensure!(size >= 0, ERR_SIZE, "size {size} is negative");
-    let start = base.expose_provenance();
-    let end = start.checked_add(size as usize);
+    let (start, len) = (base.expose_provenance(), check_size(size)?);
+    ensure!(len == 0 || start != 0, ERR_BASE, "the base is null, with size {size}");
+    let end = start.checked_add(len);
     end.map(|end| start..end).ok_or_else(|| error!(ERR_SIZE, "{size} bytes do not fit at {base:p}"))
 }
 
@@ -177,7 +181,6 @@ impl Window {
     pub fn attach(&self, base: *mut u8, size: i64) -> Result {
         self.check_dynamic()?;
         let addresses = check_memory(base, size)?;
-        ensure!(size == 0 || !base.is_null(), ERR_BASE, "the base is null, with size {size}");
         self.exposure.regions.lock().unwrap().add(self.job, self.exposure.control, addresses)
     }
 

@@ -215,6 +215,7 @@ static void failed_creation(void)
     void *base;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     FAILS(SIZE, MPI_Win_create(&base, me ? 8 : -1, 1, MPI_INFO_NULL, WORLD, &win));
+    FAILS(BASE, MPI_Win_create(next ? &base : NULL, 8, 1, MPI_INFO_NULL, WORLD, &win));
     FAILS(DISP, MPI_Win_allocate(8, next ? 1 : 0, MPI_INFO_NULL, WORLD, &base, &win));
     FAILS(NO_MEM, MPI_Win_allocate(next ? 8 : 1L << 50, 1, MPI_INFO_NULL, WORLD, &base, &win));
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
