@@ -49,6 +49,7 @@ impl Group {
 
     /// The rank in `other` of each of `ranks`.
     pub fn translate(&self, ranks: &[i32], other: &Self) -> Result<Vec<i32>> {
+        // For a few ranks, a map costs more than it saves.
         let known = (ranks.len() > 8).then(|| ranks_by_pe(&other.0));
         let find =
             |pe| known.as_ref().map_or_else(|| other.0.rank_of(pe), |map| map.get(&pe).copied());

@@ -46,6 +46,29 @@ impl Datatype {
                 .for_each(|(each, part)| part.for_each_scalar(*each, visit)),
         }
     }
+
+    /// Translates `count` packed elements from `native` to `external`, or back unless `outward`.
+    ///
+    /// # Safety
+    /// The source holds them, and the other has room for them.
+    unsafe fn translate(&self, count: usize, outward: bool, native: *mut u8, external: *mut u8) {
+        let (mut from, mut to) = if outward { (native, external) } else { (external, native) };
+        let convert = if outward { export } else { import };
+        self.for_each_scalar(count, &mut |scalars| {
+            let Scalars { native, external, .. } = scalars;
+            let (taken, given) = if outward { (native, external) } else { (external, native) };
+            for _ in 0..scalars.count {
+                let (mut before, mut after) = ([0; 16], [0; 16]);
+                // SAFETY: the caller's promise, and no scalar has over 16 bytes.
+                unsafe {
+                    from.copy_to(before.as_mut_ptr(), taken);
+                    convert(scalars, &before[..taken], &mut after[..given]);
+                    to.copy_from(after.as_ptr(), given);
+                    (from, to) = (from.add(taken), to.add(given));
+                }
+            }
+        });
+    }
 }
 
 /// Whether scalars of this kind are in x87's format, which shows the integer bit that IEEE's hides.
@@ -53,6 +76,7 @@ fn is_x87(element: Element) -> bool {
     cfg!(target_arch = "x86_64") && matches!(element, Element::Extended | Element::ExtendedComplex)
 }
 
+/// Writes one scalar in `external32`. The integer bit of x87 goes, and its fraction moves up.
 fn export(scalars: Scalars, native: &[u8], external: &mut [u8]) {
     let mut bits = [0; 16];
     bits[..native.len()].copy_from_slice(native);
@@ -63,6 +87,7 @@ fn export(scalars: Scalars, native: &[u8], external: &mut [u8]) {
     external.copy_from_slice(&value.to_be_bytes()[16 - scalars.external..]);
 }
 
+/// The reverse of [`export`]. A signed integer that grows keeps its sign.
 fn import(scalars: Scalars, external: &[u8], native: &mut [u8]) {
     let negative = scalars.element == Element::Signed && external[0] >= 0x80;
     let mut bits = [if negative { 0xff } else { 0 }; 16];
@@ -118,32 +143,17 @@ impl Representation {
             "{len} bytes from position {position} on do not fit in {size}"
         );
         ensure!(len == 0 || !packed.is_null(), ERR_ARG, "the packed buffer is null");
-        let mut packed = packed.wrapping_add(position as usize);
-        // SAFETY: `len` bytes at `packed` are inside the caller's buffer, and the scalars fill both
-        // them and the native copy exactly.
+        let packed = packed.wrapping_add(position as usize);
+        // SAFETY: `len` bytes at `packed` are inside the caller's buffer.
         unsafe {
             match self {
+                _ if len == 0 => {}
                 Self::Native if packing => data.read(0..data.len(), packed),
                 Self::Native => data.write(0..data.len(), packed),
                 Self::External32 => {
                     let mut copy = if packing { data.packed() } else { Bytes::new(data.len()) };
-                    let mut native = copy.start();
                     let datatype = Object::<Datatype>::get(buffer.datatype)?;
-                    datatype.for_each_scalar(buffer.count as usize, &mut |scalars| {
-                        for _ in 0..scalars.count {
-                            let (mut from, mut to) = ([0; 16], [0; 16]);
-                            let (here, there) =
-                                ((native, scalars.native), (packed, scalars.external));
-                            let (source, dest) =
-                                if packing { (here, there) } else { (there, here) };
-                            source.0.copy_to(from.as_mut_ptr(), source.1);
-                            let convert = if packing { export } else { import };
-                            convert(scalars, &from[..source.1], &mut to[..dest.1]);
-                            dest.0.copy_from(to.as_ptr(), dest.1);
-                            (native, packed) =
-                                (native.add(scalars.native), packed.add(scalars.external));
-                        }
-                    });
+                    datatype.translate(buffer.count as usize, packing, copy.start(), packed);
                     if !packing {
                         data.write(0..data.len(), copy.start());
                     }

@@ -140,6 +140,10 @@ proptest! {
         let (datatype, one) = make(&recipe);
         let bounds = datatype.bounds();
         prop_assert_eq!((bounds.start as i64, bounds.end as i64), one.bounds());
+        let mut data = None;
+        one.elements.iter().for_each(|&(at, size)| widen(&mut data, Some((0, size)), at));
+        let bounds = datatype.true_bounds();
+        prop_assert_eq!((bounds.start as i64, bounds.end as i64), data.unwrap_or_default());
         let mut all = Model::default();
         all.add(&one, 0, count);
         let cut = cut % (all.elements.len() + 1);
@@ -161,7 +165,17 @@ proptest! {
             let (mut packed, len) = (vec![0; expected.len()], expected.len() as i64);
             // SAFETY: the memory reaches every element.
             let end = unsafe { representation.transfer(true, buffer, packed.as_mut_ptr(), len, 0) };
-            prop_assert_eq!((end.unwrap(), packed), (len, expected));
+            prop_assert_eq!((end.unwrap(), &packed), (len, &expected));
+
+            let (mut unpacked, mut expected) = (vec![255; memory.len()], vec![255; memory.len()]);
+            for &(at, size) in &all.elements {
+                let bytes = (reach + at) as usize..(reach + at + size) as usize;
+                expected[bytes.clone()].copy_from_slice(&memory[bytes]);
+            }
+            let blank = buffer.at(unpacked.as_mut_ptr().wrapping_add(reach as usize).cast());
+            // SAFETY: as above.
+            let end = unsafe { representation.transfer(false, blank, packed.as_mut_ptr(), len, 0) };
+            prop_assert_eq!((end.unwrap(), unpacked), (len, expected));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The MPI surface.
 
+// A link to the file that the library itself uses.
 #[allow(dead_code, reason = "only its tables are needed here")]
 mod abi;
 mod table;
@@ -45,6 +46,7 @@ fn header(routines: &[Routine]) -> String {
     format!("{NOTICE}{text}")
 }
 
+/// The `PMPI_` function in C, and its weak `MPI_` twin.
 fn stub(Routine { name, signature, body, .. }: &Routine) -> String {
     let core_name = format!("farside_{name}");
     let (core, statement) = if body.is_some() {
@@ -73,46 +75,49 @@ pub fn entry_points() -> String {
     list + &supported().map(|(name, body)| entry_point(name, body)).collect::<String>()
 }
 
-fn entry_point(name: &str, Body { arguments, returns, expression, wide }: &Body) -> String {
-    let each = |text: &dyn Fn(&table::Argument) -> Option<String>| {
-        arguments.iter().filter_map(text).collect::<String>()
+/// The Rust entry point of one routine.
+fn entry_point(name: &str, body: &Body) -> String {
+    let parameters = body.each(|it| Some(format!("{}: {}, ", it.name, it.rust_type)));
+    let head = format!("unsafe extern \"C\" fn farside_{name}({parameters})");
+    let rest = match (&body.returns, body.expression.split_once(" or else ")) {
+        (Some(returns), _) => format!("-> {returns} {{ {} }}", body.expression),
+        (None, None) => checked_call(name, body, &body.expression),
+        // The general path is a function of its own, so that the short one needs no stack frame.
+        (None, Some((short, general))) => format!(
+            "-> c_int {{
+    #[inline(never)]
+    {head} {}
+    if quickly(#[inline(always)] || unsafe {{ {short} }}) {{ return abi::SUCCESS; }}
+    unsafe {{ farside_{name}({}) }}
+}}",
+            checked_call(name, body, general),
+            body.each(|it| Some(format!("{}, ", it.name)))
+        ),
     };
-    let parameters = each(&|argument| Some(format!("{}: {}, ", argument.name, argument.rust_type)));
-    let front =
-        format!("#[unsafe(no_mangle)]\nunsafe extern \"C\" fn farside_{name}({parameters})");
-    if let Some(returns) = returns {
-        return format!("{front} -> {returns} {{ {expression} }}\n");
-    }
-    if let Some((shortcut, expression)) = expression.split_once(" or else ") {
-        let general = Body {
-            arguments: arguments.clone(),
-            returns: None,
-            expression: expression.into(),
-            wide: *wide,
-        };
-        let general =
-            entry_point(name, &general).replace("#[unsafe(no_mangle)]", "#[inline(never)]");
-        let names = each(&|argument| Some(format!("{}, ", argument.name)));
-        return format!(
-            "{front} -> c_int {{\n{general}    if quickly(#[inline(always)] || unsafe {{ {shortcut} }}) {{ return abi::SUCCESS; }}\n    \
-             unsafe {{ farside_{name}({names}) }}\n}}\n"
-        );
-    }
-    let conversions = each(&|argument| {
-        Some(format!("let {} = {}; ", argument.name, argument.converted.as_ref()?))
-    });
-    let results =
-        each(&|argument| argument.is_result.then(|| format!("{}_value, ", argument.name)));
+    format!("#[unsafe(no_mangle)]\n{head} {rest}\n")
+}
+
+/// The return type and block of a function that converts its arguments, evaluates `expression`, and
+/// stores the results or raises the error.
+fn checked_call(name: &str, body: &Body, expression: &str) -> String {
+    let conversions =
+        body.each(|it| Some(format!("let {} = {}; ", it.name, it.converted.as_ref()?)));
+    let results = body.each(|it| it.is_result.then(|| format!("{}_value, ", it.name)));
     let results = if results.is_empty() { "_" } else { results.trim_end_matches(", ") };
-    let stores = each(&|argument| {
-        argument.is_result.then(|| format!("*{0} = {0}_value.give(); ", argument.name))
-    });
-    let culprit =
-        arguments.iter().find_map(|argument| argument.culprit.as_deref()).unwrap_or("None");
-    let width = if *wide { "Wide" } else { "Narrow" };
+    let stores =
+        body.each(|it| it.is_result.then(|| format!("*{0} = {0}_value.give(); ", it.name)));
+    let culprit = body.arguments.iter().find_map(|it| it.culprit.as_deref()).unwrap_or("None");
+    let width = if body.wide { "Wide" } else { "Narrow" };
     format!(
-        "{front} -> c_int {{\n    const ROUTINE: &str = \"{name}\"; const WIDTH: Width = Width::{width};\n    \
-         let _call = observed_call!(ROUTINE);\n    enter(ROUTINE, move || unsafe {{ {culprit} }}, #[inline(always)] || unsafe {{\n        \
-         {conversions}\n        let ({results}) = {expression};\n        {stores}Ok(())\n    }})\n}}\n"
+        "-> c_int {{
+    const ROUTINE: &str = {name:?};
+    const WIDTH: Width = Width::{width};
+    let _call = observed_call!(ROUTINE);
+    enter(ROUTINE, move || unsafe {{ {culprit} }}, #[inline(always)] || unsafe {{
+        {conversions}
+        let ({results}) = {expression};
+        {stores}Ok(())
+    }})
+}}"
     )
 }

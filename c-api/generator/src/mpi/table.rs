@@ -11,7 +11,6 @@ const TABLES: &[&str] = &[
 ];
 
 /// How Rust sees a parameter.
-#[derive(Clone)]
 pub(super) struct Argument {
     pub(super) name: String,
     pub(super) rust_type: String,
@@ -29,6 +28,13 @@ pub(super) struct Body {
     pub(super) returns: Option<String>,
     pub(super) expression: String,
     pub(super) wide: bool,
+}
+
+impl Body {
+    /// Joins what `text` gives for each argument.
+    pub(super) fn each(&self, text: impl Fn(&Argument) -> Option<String>) -> String {
+        self.arguments.iter().filter_map(text).collect()
+    }
 }
 
 /// One routine.
