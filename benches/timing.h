@@ -12,7 +12,9 @@
 #include <time.h>
 
 enum { SAMPLES = 7 };
+#ifndef SAMPLE_NS
 #define SAMPLE_NS 4e6
+#endif
 
 /* Runs one operation `count` times. Every process calls it with the same count. */
 typedef void (*kernel_fn)(long count);
@@ -72,28 +74,34 @@ static int by_value(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-/* ROWS=text in the environment keeps only the rows whose name contains that text. */
+/* ROWS=text,text in the environment keeps only the rows whose name contains one of those texts.
+ * A name counts as standing between ^ and $. */
 static int wanted(const char *name)
 {
     const char *filter = getenv("ROWS");
-    return !filter || strstr(name, filter);
+    if (!filter || !*filter)
+        return 1;
+    char marked[80], *texts = strdup(filter), *rest = texts, *text;
+    snprintf(marked, sizeof marked, "^%s$", name);
+    while ((text = strsep(&rest, ",")) && !strstr(marked, text)) {}
+    free(texts);
+    return text != NULL;
 }
 
 /* Asks twice, so that one stall does not end the calibration. */
 static int too_short(kernel_fn kernel, long count)
 {
-    double first = time_once(kernel, count), second = time_once(kernel, count);
-    return first < SAMPLE_NS || second < SAMPLE_NS;
+    return reporters_value(time_once(kernel, count) < SAMPLE_NS) || reporters_value(time_once(kernel, count) < SAMPLE_NS);
 }
 
-/* Prints the median of SAMPLES runs, each long enough to dwarf the clock's own cost. */
-static void row(const char *name, kernel_fn kernel)
+/* Prints and returns the median of SAMPLES runs, each long enough to dwarf the clock's own cost. */
+static double row(const char *name, kernel_fn kernel)
 {
     if (!wanted(name))
-        return;
+        return 0;
     long count = 1;
     time_once(kernel, count);
-    while (reporters_value(too_short(kernel, count)))
+    while (too_short(kernel, count))
         count *= 2;
     double ns[SAMPLES], before = core_distance();
     for (int i = 0; i < SAMPLES; i++)
@@ -104,6 +112,7 @@ static void row(const char *name, kernel_fn kernel)
         printf("%s\t%.2f\t%.0f\t%.0f\n", name, ns[SAMPLES / 2], before, after);
         fflush(stdout);
     }
+    return ns[SAMPLES / 2];
 }
 
 /* A fast wrong answer is no answer: the run ends with status 1. */
