@@ -97,21 +97,25 @@ impl Window {
         // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
         unsafe {
             match call.op {
-                None if call.operand.is_some() => shm::copy(here, operand, len),
+                None if call.operand.is_some() => shm::overwrite(here, operand, len),
                 None => shm::copy(old, here, len),
-                Some(op) if WORD != 0 => Update::recall(op, datatype, WORD)?.apply_one(
-                    peer.place(here, offset)?,
-                    operand,
-                    old,
-                ),
+                Some(op) if WORD != 0 => {
+                    let update = Update::recall(op, datatype, WORD)?;
+                    update.apply_in_granule(peer.place(here, offset)?, operand, old, 1)
+                }
                 Some(op) => {
-                    let run = Run { offset: 0, block: len, count: 1, stride: 0 };
-                    Update::new(op, known.basic()?)?.apply(
-                        peer.place(here, offset)?,
-                        run,
-                        operand,
-                        old,
-                    );
+                    let (update, place) =
+                        (Update::new(op, known.basic()?)?, peer.place(here, offset)?);
+                    if place.is_in_granule(len) {
+                        update.apply_in_granule(place, operand, old, count as usize);
+                    } else {
+                        update.apply(
+                            place,
+                            Run { offset: 0, block: len, count: 1, stride: 0 },
+                            operand,
+                            old,
+                        );
+                    }
                 }
             }
         }

@@ -121,6 +121,12 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
+    /// Whether one stripe covers the `len` bytes here.
+    #[inline(always)]
+    pub fn is_in_granule(self, len: usize) -> bool {
+        self.there % GRANULE + len <= GRANULE
+    }
+
     /// Compare-and-swap of the `len` bytes here, which are at most 8.
     ///
     /// # Safety
@@ -141,7 +147,7 @@ impl Place<'_> {
 
 impl Update {
     /// `None` if the standard does not define it.
-    #[inline]
+    #[inline(always)]
     pub fn new(op: Handle, basic: &Basic) -> Option<Self> {
         if let Some(known) = Self::recall(op, basic.handle, basic.size) {
             return Some(known).filter(|known| known.width != 0);
@@ -226,15 +232,21 @@ impl Update {
         }
     }
 
-    /// Updates one element without a gap.
+    /// Updates `count` adjacent elements without a gap, which all start in one granule.
     ///
     /// # Safety
     /// As for [`apply`](Self::apply).
     #[inline(always)]
-    pub unsafe fn apply_one(&self, place: Place, operand: *const u8, old: *mut u8) {
+    pub unsafe fn apply_in_granule(
+        &self,
+        place: Place,
+        operand: *const u8,
+        old: *mut u8,
+        count: usize,
+    ) {
         let _held = place.stripes.hold(place.there);
         // SAFETY: the caller's promise.
-        unsafe { self.change(place.here, operand, old, 1) };
+        unsafe { self.change(place.here, operand, old, count) };
     }
 
     /// Updates the elements of `run`, whose offset counts from `place`.

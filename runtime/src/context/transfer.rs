@@ -24,7 +24,7 @@ impl Context {
             let Some(target) = ROUTES.mapped(Access::Write, dest, len, pe) else {
                 return self.put_cold(dest, source, len, pe, when);
             };
-            shm::copy(target, source, len);
+            shm::overwrite(target, source, len);
         }
         Ok(())
     }
@@ -43,7 +43,7 @@ impl Context {
         // SAFETY: as in `put`.
         unsafe {
             match job.route(Access::Write, dest, len, pe)? {
-                Route::Mapped(target) => shm::copy(target, source, len),
+                Route::Mapped(target) => shm::overwrite(target, source, len),
                 Route::Remote(offset) => self.channel(job)?.put(pe, offset, source, len, when)?,
             }
         }

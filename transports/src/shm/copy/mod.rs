@@ -16,10 +16,51 @@ use std::mem::MaybeUninit;
 /// `source` is valid for reads and `dest` for writes of `len` bytes. They are equal or disjoint.
 #[inline]
 pub unsafe fn copy(dest: *mut u8, source: *const u8, len: usize) {
+    // From here on both buffers no longer fit the first-level cache, and a string move wins because
+    // it does not read the lines that it overwrites.
+    // SAFETY: the caller's promise.
+    unsafe { copy_as::<{ 24 << 10 }>(dest, source, len) }
+}
+
+/// [`copy`] for a destination that another core reads, such as a ring or the target of a put.
+///
+/// Ordinary stores fetch each line before they replace it, which between dies takes three times as
+/// long as a string move, which only invalidates it.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline]
+pub unsafe fn overwrite(dest: *mut u8, source: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { copy_as::<1024>(dest, source, len) }
+}
+
+/// [`copy`] for a source that another core has just written, whose lines are best asked for early.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline]
+pub unsafe fn fetch(dest: *mut u8, source: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if len >= 2048 {
+            return arch::fetch_lines(dest, source, len);
+        }
+        copy(dest, source, len)
+    }
+}
+
+/// A string move is slow to start, so it is used from `STRING` bytes on.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+unsafe fn copy_as<const STRING: usize>(dest: *mut u8, source: *const u8, len: usize) {
     // SAFETY: each branch stays within `len` bytes.
     unsafe {
         if len > 16 {
-            return arch::copy_long(dest, source, len);
+            return arch::copy_long::<STRING>(dest, source, len);
         }
         if len == 8 {
             return move_word::<8>(dest, source);
@@ -40,26 +81,6 @@ pub unsafe fn copy(dest: *mut u8, source: *const u8, len: usize) {
         if len & 1 != 0 {
             move_word::<1>(dest.add(len & 14), source.add(len & 14));
         }
-    }
-}
-
-/// [`copy`] for a destination whose lines are in another core's cache, such as a ring's.
-///
-/// Ordinary stores fetch each line before they replace it, which between dies takes three times as
-/// long as a string move, which only invalidates it.
-///
-/// # Safety
-/// As for [`copy`].
-#[inline]
-pub unsafe fn overwrite(dest: *mut u8, source: *const u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        // A string move is slow to start.
-        #[cfg(target_arch = "x86_64")]
-        if len >= 1024 && arch::try_string_move(dest, source, len) {
-            return;
-        }
-        copy(dest, source, len);
     }
 }
 
@@ -182,169 +203,38 @@ macro_rules! word_access {
     };
 }
 
-#[cfg(target_arch = "x86_64")]
-mod arch {
-    use super::asm;
-
-    word_access! {
-        1 => "movzx {v:e}, byte ptr [{at}]", "mov [{at}], {v:l}";
-        2 => "movzx {v:e}, word ptr [{at}]", "mov [{at}], {v:x}";
-        4 => "mov {v:e}, [{at}]", "mov [{at}], {v:e}";
-        _ => "mov {v}, [{at}]", "mov [{at}], {v}";
-    }
-
-    /// From here on both buffers no longer fit the first-level cache, and `rep movsb` wins because
-    /// it does not read the lines that it overwrites.
-    const STRING_MOVE: usize = 24 << 10;
-
-    /// # Safety
-    /// As for [`super::copy`], and `len` is over 16.
-    #[inline]
-    pub unsafe fn copy_long(dest: *mut u8, source: *const u8, len: usize) {
-        if len > 64 {
-            // SAFETY: the caller's promise.
-            return unsafe { copy_lines(dest, source, len) };
-        }
-        // SAFETY: the first and last 16 bytes, and if there are over 32 the two pieces next to
-        // them, lie inside the buffers and cover them.
-        unsafe {
-            asm!(
-                "movups {a}, [{s}]",
-                "movups {b}, [{s} + {n} - 16]",
-                "cmp {n}, 32",
-                "jbe 2f",
-                "movups {c}, [{s} + 16]",
-                "movups {e}, [{s} + {n} - 32]",
-                "movups [{d} + 16], {c}",
-                "movups [{d} + {n} - 32], {e}",
-                "2:",
-                "movups [{d}], {a}",
-                "movups [{d} + {n} - 16], {b}",
-                d = in(reg) dest, s = in(reg) source, n = in(reg) len,
-                a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, e = out(xmm_reg) _,
-                options(nostack),
-            );
-        }
-    }
-
-    /// # Safety
-    /// As for [`super::copy`], and `len` is over 64.
-    #[inline(never)]
-    unsafe fn copy_lines(dest: *mut u8, source: *const u8, len: usize) {
-        // VBMI2 marks the processors that run 64-byte moves without lowering their clock.
-        let modern = is_x86_feature_detected!("avx512vbmi2");
-        // SAFETY: each copies exactly `len` bytes, with instructions that this processor has.
-        unsafe {
-            if modern && len < STRING_MOVE {
-                copy_avx512(dest, source, len);
-            } else if !(modern && try_string_move(dest, source, len)) {
-                asm!("call {}", in(reg) libc::memmove as *const (), in("rdi") dest,
-                    in("rsi") source, in("rdx") len, clobber_abi("C"));
-            }
-        }
-    }
-
-    /// Copies with `rep movsb` and returns true, unless the destination is just past the source in
-    /// its page, where some processors run that slowly.
-    ///
-    /// # Safety
-    /// As for [`super::copy`].
-    #[inline(always)]
-    pub unsafe fn try_string_move(dest: *mut u8, source: *const u8, len: usize) -> bool {
-        if (1..64).contains(&(dest.addr().wrapping_sub(source.addr()) % 4096)) {
-            return false;
-        }
-        // SAFETY: it moves exactly `len` bytes.
-        unsafe {
-            asm!("rep movsb", inout("rdi") dest => _, inout("rsi") source => _,
-                inout("rcx") len => _, options(nostack, preserves_flags));
-        }
-        true
-    }
-
-    /// Moves the first and last 64 bytes wherever they lie, and between them whole lines of `dest`.
-    /// Registers from 16 up need no `vzeroupper`.
-    ///
-    /// # Safety
-    /// As for [`copy_lines`], and the processor has AVX-512.
-    #[inline(always)]
-    unsafe fn copy_avx512(dest: *mut u8, source: *const u8, len: usize) {
-        // SAFETY: a line is moved only while it starts before the last 64 bytes.
-        unsafe {
-            asm!(
-                "vmovdqu64 zmm16, [{s}]",
-                "vmovdqu64 zmm20, [{s} + {last}]",
-                "vmovdqu64 [{d}], zmm16",
-                "lea {bound}, [{last} - 192]",
-                "jmp 3f",
-                ".p2align 4",
-                "2:",
-                "vmovdqu64 zmm16, [{s} + {i}]",
-                "vmovdqu64 zmm17, [{s} + {i} + 64]",
-                "vmovdqu64 zmm18, [{s} + {i} + 128]",
-                "vmovdqu64 zmm19, [{s} + {i} + 192]",
-                "vmovdqa64 [{d} + {i}], zmm16",
-                "vmovdqa64 [{d} + {i} + 64], zmm17",
-                "vmovdqa64 [{d} + {i} + 128], zmm18",
-                "vmovdqa64 [{d} + {i} + 192], zmm19",
-                "add {i}, 256",
-                "3:",
-                "cmp {i}, {bound}",
-                "jl 2b",
-                "jmp 5f",
-                "4:",
-                "vmovdqu64 zmm16, [{s} + {i}]",
-                "vmovdqa64 [{d} + {i}], zmm16",
-                "add {i}, 64",
-                "5:",
-                "cmp {i}, {last}",
-                "jl 4b",
-                "vmovdqu64 [{d} + {last}], zmm20",
-                d = in(reg) dest, s = in(reg) source, last = in(reg) len - 64,
-                i = inout(reg) 64 - dest.addr() % 64 => _, bound = out(reg) _,
-                out("zmm16") _, out("zmm17") _, out("zmm18") _, out("zmm19") _, out("zmm20") _,
-                options(nostack),
-            );
-        }
-    }
-}
-
-#[cfg(target_arch = "aarch64")]
-mod arch {
-    use super::asm;
-
-    word_access! {
-        1 => "ldrb {v:w}, [{at}]", "strb {v:w}, [{at}]";
-        2 => "ldrh {v:w}, [{at}]", "strh {v:w}, [{at}]";
-        4 => "ldr {v:w}, [{at}]", "str {v:w}, [{at}]";
-        _ => "ldr {v}, [{at}]", "str {v}, [{at}]";
-    }
-
-    /// # Safety
-    /// As for [`super::copy`].
-    #[inline]
-    pub unsafe fn copy_long(dest: *mut u8, source: *const u8, len: usize) {
-        // SAFETY: a call of `memmove` by the C convention, hidden from the compiler.
-        unsafe {
-            asm!("blr {}", in(reg) libc::memmove as *const (), in("x0") dest, in("x1") source,
-                in("x2") len, clobber_abi("C"));
-        }
-    }
-}
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod arch;
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn copies_many_megabytes_to_just_past_the_same_place_in_a_page() {
+        let source: Vec<u8> = (0..251).cycle().take(13_000_001).collect();
+        let mut dest = vec![0xff_u8; source.len() + 8192];
+        let to = source.as_ptr().addr().wrapping_sub(dest.as_ptr().addr()) % 4096 + 18;
+        // SAFETY: there is room for the offset and the length.
+        unsafe { super::copy(dest[to..].as_mut_ptr(), source.as_ptr(), source.len()) };
+        assert!(dest[to..][..source.len()] == source);
+        assert_eq!([dest[to - 1], dest[to + source.len()]], [0xff; 2]);
+    }
+
     #[test]
     fn copies_exactly_its_range_at_every_length_and_alignment() {
         let source: Vec<u8> = (0..70_000_u32).map(|i| (i % 251) as u8 + 1).collect();
         let mut dest = vec![0; source.len()];
         for len in (0..700).chain([4096, 24_575, 24_576, 65_537]) {
             let same_phase = source.as_ptr().addr().wrapping_sub(dest.as_ptr().addr()) % 64;
-            for (to, from) in [(0, 0), (1, 0), (0, 3), (17, 40), (63, 63), (same_phase, 0)] {
+            let places = [(0, 0), (1, 0), (0, 3), (17, 40), (63, 63), (same_phase, 0)];
+            let copies = [super::copy, super::overwrite, super::fetch];
+            for ((to, from), copy) in
+                places.into_iter().flat_map(|place| copies.map(|copy| (place, copy)))
+            {
                 let dest = &mut dest[..len + 200];
                 dest.fill(0);
                 // SAFETY: both buffers have room for the offset and the length.
-                unsafe { super::copy(dest[to..].as_mut_ptr(), source[from..].as_ptr(), len) };
+                unsafe { copy(dest[to..].as_mut_ptr(), source[from..].as_ptr(), len) };
                 assert_eq!(dest[to..to + len], source[from..from + len]);
                 assert!(dest[..to].iter().chain(&dest[to + len..]).all(|&byte| byte == 0));
             }
