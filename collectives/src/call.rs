@@ -14,6 +14,7 @@ pub(crate) enum Kind {
     Reduction,
     InclusiveScan,
     ExclusiveScan,
+    RootedReduction,
     /// The second step of any of them: peers have finished with each other's buffers.
     Release,
 }
@@ -57,6 +58,7 @@ impl fmt::Display for Call {
             5 => write!(f, "a reduction of {len} bytes in elements of {detail}"),
             6 => write!(f, "an inclusive scan of {len} bytes in elements of {detail}"),
             7 => write!(f, "an exclusive scan of {len} bytes in elements of {detail}"),
+            8 => write!(f, "a reduction of {len} bytes to root {detail}"),
             _ => write!(f, "the end of another collective"),
         }
     }

@@ -3,6 +3,7 @@
 use crate::call::{Call, Kind};
 use crate::link::NetLink;
 use crate::node::{Island, overlap};
+use crate::presence::HasLeft;
 use crate::schedule::{Buffer, Schedule, Span};
 use crate::{Members, Prefix};
 use farside_runtime::reduce::{Combine, Kernel, Max};
@@ -15,6 +16,16 @@ pub fn derive_id(from: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     from.hash(&mut hasher);
     hasher.finish()
+}
+
+/// How an interface uses a group. All members give the same.
+#[derive(Clone, Copy)]
+pub struct Habits {
+    /// Makes long collectives suit buffers that peers cannot map. Buffers are then dense, and a
+    /// source and a destination overlap only to work in place.
+    pub private_buffers: bool,
+    /// See [`HasLeft`].
+    pub has_left: HasLeft,
 }
 
 /// PEs that make the same collective calls in the same order.
@@ -36,12 +47,18 @@ pub struct Group {
     bounds: Vec<usize>,
     /// This member's island.
     home: usize,
+    has_left: HasLeft,
 }
 
 #[allow(clippy::missing_safety_doc, reason = "the type's documentation gives the one contract")]
 impl Group {
     /// Collective over `members`, which include this PE. No other live group of theirs has `id`.
     pub fn open(job: &'static Job, id: u64, members: Members) -> Result<Self> {
+        Self::open_with(job, id, members, Habits { private_buffers: false, has_left: |_| false })
+    }
+
+    /// The same for an interface with other `habits` than OpenSHMEM's.
+    pub fn open_with(job: &'static Job, id: u64, members: Members, habits: Habits) -> Result<Self> {
         let rank = members.rank_of(job.rank()).expect("only members open a group");
         let node = |rank| job.plan().node_of(members.pe(rank));
         let mut bounds = vec![0];
@@ -52,19 +69,13 @@ impl Group {
         let home = bounds.partition_point(|&first| first <= rank) - 1;
         let (first, end) = (bounds[home], bounds[home + 1]);
         let pes = members.subset(first, 1, end - first).expect("an island is part of its group");
-        let island = Island::open(job, id, pes, rank - first)?;
-        Ok(Self { job, id, members, rank, island, bounds, home })
+        let island = Island::open(job, id, pes, rank - first, habits)?;
+        Ok(Self { job, id, members, rank, island, bounds, home, has_left: habits.has_left })
     }
 
     /// Collective.
     pub fn close(self) -> Result {
         self.island.close()
-    }
-
-    /// Makes long collectives suit buffers that peers cannot map. All members call it, or none. From
-    /// then on buffers are dense, and a source and a destination overlap only to work in place.
-    pub fn expect_private_buffers(&mut self) {
-        self.island.expect_private_buffers();
     }
 
     /// Whether [`close`](Self::close) would return at once.
@@ -89,6 +100,12 @@ impl Group {
         self.bounds.len() - 1
     }
 
+    /// Tells a trace that this member gets `bytes(rank)` from each rank.
+    #[inline(always)]
+    fn note(&self, bytes: impl Fn(usize) -> usize) {
+        farside_runtime::observe::collective(|| self.members.iter().zip((0..).map(bytes)));
+    }
+
     /// Plays a schedule whose rank `i` is the group's `rank_of(i)`.
     unsafe fn play(
         &self,
@@ -98,8 +115,13 @@ impl Group {
         operation: Option<&dyn Combine>,
     ) -> Result {
         let net = self.job.net().expect("a job that spans nodes has a network");
-        let link =
-            NetLink { net, tag: self.id.into(), call, pe_of: |i| self.members.pe(rank_of(i)) };
+        let link = NetLink {
+            net,
+            tag: self.id.into(),
+            call,
+            has_left: self.has_left,
+            pe_of: |i| self.members.pe(rank_of(i)),
+        };
         // SAFETY: the caller's promise.
         unsafe { link.play(schedule, buffers, operation) }
     }
@@ -180,10 +202,9 @@ impl Group {
     /// Every member's `value`, by rank.
     pub fn gather_values<T: bytemuck::Pod>(&mut self, value: T) -> Result<Vec<T>> {
         let mut all = vec![value; self.members.len()];
+        let (dest, source) = (all.as_mut_ptr().cast(), (&raw const value).cast());
         // SAFETY: the buffers are those locals.
-        unsafe {
-            self.all_gather(all.as_mut_ptr().cast(), (&raw const value).cast(), size_of::<T>())?
-        };
+        unsafe { self.gather_unobserved(dest, source, |rank| rank * size_of::<T>())? };
         Ok(all)
     }
 
@@ -202,6 +223,7 @@ impl Group {
                 "root PE {root} is out of range: the collective has PEs 0 to {last}"
             ));
         }
+        self.note(|rank| if rank == root { len } else { 0 });
         let call = Call::new(Kind::Broadcast, root, len);
         if farside_runtime::observe::checking() {
             self.compare(call)?;
@@ -238,6 +260,19 @@ impl Group {
         source: *const u8,
         bound: impl Fn(usize) -> usize,
     ) -> Result {
+        self.note(|rank| bound(rank + 1) - bound(rank));
+        // SAFETY: the caller's promise.
+        unsafe { self.gather_unobserved(dest, source, bound) }
+    }
+
+    /// The same, for the library's own exchanges too, which a trace does not show.
+    #[inline]
+    unsafe fn gather_unobserved(
+        &mut self,
+        dest: *mut u8,
+        source: *const u8,
+        bound: impl Fn(usize) -> usize,
+    ) -> Result {
         let call = Call::new(Kind::Gather, 0, bound(self.members.len()));
         let first = self.bounds[self.home];
         // SAFETY: the caller's promise.
@@ -262,6 +297,7 @@ impl Group {
         source: *const u8,
         shape: &Strided,
     ) -> Result {
+        self.note(|_| shape.block * shape.count);
         if self.islands() == 1 {
             // SAFETY: the caller's promise.
             return unsafe { self.island.all_to_all(dest, source, shape) };
@@ -315,6 +351,7 @@ impl Group {
         operation: &dyn Combine,
     ) -> Result {
         let call = Call::new(Kind::Reduction, operation.width(), count * operation.width());
+        self.note(|_| call.len);
         // SAFETY: the caller's promise.
         unsafe { self.reduce_as(call, (dest, source), operation) }
     }
@@ -333,9 +370,33 @@ impl Group {
                 return Ok(());
             }
             self.across_islands(call, buffers.0, Some(operation), |schedule, data, _| {
-                schedule.all_reduce(data, operation.width());
+                schedule.all_reduce(data, data, operation.width());
             })
         }
+    }
+
+    /// Whether [`reduce`](Self::reduce) can take `len` bytes in elements of `width`.
+    #[inline]
+    pub fn can_reduce(&self, len: usize, width: usize) -> bool {
+        self.islands() == 1 && self.island.can_reduce_to_one(len, width)
+    }
+
+    /// As [`all_reduce`](Self::all_reduce), but only `root` has a `dest`.
+    #[inline]
+    pub unsafe fn reduce(
+        &mut self,
+        (dest, source): (*mut u8, *const u8),
+        len: usize,
+        operation: &dyn Combine,
+        root: usize,
+    ) -> Result {
+        let call = Call::new(Kind::RootedReduction, root, len);
+        if farside_runtime::observe::checking() {
+            self.compare(call)?;
+        }
+        self.note(|_| if self.rank == root { len } else { 0 });
+        // SAFETY: the caller's promise.
+        unsafe { self.island.reduce_to(call, (dest, source), operation, root) }
     }
 
     /// Sets each `dest` to the combination of the sources up to its own. An exclusive prefix leaves
@@ -349,6 +410,7 @@ impl Group {
         prefix: Prefix,
     ) -> Result {
         let len = count * operation.width();
+        self.note(|rank| if rank < self.rank { len } else { 0 });
         let kind =
             if prefix == Prefix::Inclusive { Kind::InclusiveScan } else { Kind::ExclusiveScan };
         let call = Call::new(kind, operation.width(), len);

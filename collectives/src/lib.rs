@@ -9,8 +9,10 @@ mod group;
 mod link;
 mod members;
 mod node;
+mod presence;
 pub mod schedule;
 
-pub use group::{Group, derive_id};
+pub use group::{Group, Habits, derive_id};
 pub use members::Members;
+pub use presence::HasLeft;
 pub use schedule::Prefix;

@@ -1,6 +1,7 @@
 //! Plays a schedule over the network's tagged messages.
 
 use crate::call::Call;
+use crate::presence::{HasLeft, check_present, is_gone};
 use crate::schedule::{Link, Run, Schedule};
 use farside_runtime::net::Net;
 use farside_runtime::observe::{self, Counter};
@@ -16,6 +17,7 @@ pub(crate) struct NetLink<'a, F> {
     /// The group's id. Its collectives come one after another, so they can share a tag.
     pub(crate) tag: u128,
     pub(crate) call: Call,
+    pub(crate) has_left: HasLeft,
     /// The PE of each rank of the schedule.
     pub(crate) pe_of: F,
 }
@@ -57,7 +59,7 @@ impl<F: Fn(usize) -> usize> Link for Player<'_, F> {
     ) -> Result<Option<Self::Pending>> {
         // SAFETY: the caller vouches for the buffer, which may be null if it is empty.
         let body = if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } };
-        let NetLink { net, tag, call, pe_of } = &self.link;
+        let NetLink { net, tag, call, pe_of, .. } = &self.link;
         let trailer: Trailer = [call.what as usize, call.len];
         net.send(pe_of(to), *tag, &[body, bytemuck::bytes_of(&trailer)])?;
         observe::count(Counter::InternalBytesSent, len);
@@ -69,15 +71,10 @@ impl<F: Fn(usize) -> usize> Link for Player<'_, F> {
     }
 
     fn test(&mut self, &mut (pe, start, len): &mut Self::Pending) -> Result<bool> {
-        let NetLink { net, tag, call, .. } = &self.link;
-        let gone = self.waiter.has_slept() && net.has_left(pe);
+        let NetLink { net, tag, call, has_left, .. } = &self.link;
+        let gone = is_gone(&self.waiter, pe, *has_left, |pe| net.has_left(pe));
         let Some(message) = net.try_receive(pe, *tag) else {
-            ensure!(
-                !gone,
-                Mismatch,
-                "PE {pe} has finalized or exited without making this collective call"
-            );
-            return Ok(false);
+            return check_present(pe, gone).map(|()| false);
         };
         let (body, trailer) = message.split_at(message.len().saturating_sub(size_of::<Trailer>()));
         let [what, whole]: Trailer = bytemuck::try_pod_read_unaligned(trailer).unwrap_or_default();

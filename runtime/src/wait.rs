@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 /// Turns that check again at once. A pause instruction can take as long as a cache miss.
 const EAGER_TURNS: u32 = 256;
+/// The same for a loop that does nothing but check.
+const BRIEF_TURNS: u32 = 4096;
 /// Turns before the first yield, which is some microseconds.
 const SPINNING_TURNS: u32 = EAGER_TURNS + 256;
 /// The same while it polls a network, which is some tens of round trips.
@@ -28,7 +30,8 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 pub struct Waiter {
     turns: u32,
     yielding_since: Option<Instant>,
-    slept: bool,
+    /// How long it had waited when it last slept.
+    slept_after: Duration,
     observed: observe::Wait,
 }
 
@@ -68,14 +71,20 @@ impl Waiter {
 
     /// Goes back to spinning, because something has happened.
     pub fn restart(&mut self) {
-        (self.turns, self.yielding_since, self.slept) = (0, None, false);
+        (self.turns, self.yielding_since, self.slept_after) = (0, None, Duration::ZERO);
         self.observed.progressed();
     }
 
     /// Whether the wait has been long, so that slow checks no longer matter.
     #[inline]
     pub fn has_slept(&self) -> bool {
-        self.slept
+        !self.slept_after.is_zero()
+    }
+
+    /// Whether the wait has been so long that it is worth a message to find out why.
+    #[inline]
+    pub fn is_overdue(&self) -> bool {
+        self.slept_after.as_secs() != 0
     }
 
     /// Spins or yields once, or says how long to sleep.
@@ -122,7 +131,7 @@ impl Waiter {
             std::thread::yield_now();
             return None;
         }
-        self.slept = true;
+        self.slept_after = waited;
         self.observed.nap();
         Some(waited / 8)
     }
@@ -147,6 +156,13 @@ pub fn until<T>(mut check: impl FnMut() -> Option<T>) -> T {
         }
         waiter.pause();
     }
+}
+
+/// Looks for about a microsecond whether `ready` holds, and lets nothing else happen meanwhile.
+#[inline(always)]
+pub fn briefly(mut ready: impl FnMut() -> bool) -> Option<()> {
+    let turns = if ROUTES.crowded() { 1 } else { BRIEF_TURNS };
+    (0..turns).any(|_| ready()).then_some(())
 }
 
 /// For a polling call that found nothing: the program is probably waiting.

@@ -16,7 +16,7 @@ use farside_compat::datatype::Representation::{self, Native};
 use farside_compat::datatype::Width;
 use farside_compat::errhandler::{self, Culprit, Errhandler, Handled, HandlerSlot};
 use farside_compat::message::request::{self, Ask};
-use farside_compat::message::{Attached, Matched, Mode, Transfer, task};
+use farside_compat::message::{Attached, Matched, Mode, Order, task};
 use farside_compat::{
     Buffer, Comm, Datatype, Error, Group, Handle, Info, Object, Op, Result, Status,
 };

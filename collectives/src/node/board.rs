@@ -6,9 +6,10 @@
 use super::steps::Stamps;
 use crate::Members;
 use crate::call::Call;
+use crate::presence::{HasLeft, check_present, is_gone};
 use farside_runtime::memory::PoolBlock;
 use farside_runtime::wait::{self, Waiter};
-use farside_runtime::{Job, Result, ensure};
+use farside_runtime::{Job, Result};
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
@@ -55,6 +56,7 @@ pub(super) struct Board {
     pub(super) job: &'static Job,
     pub(super) pes: Members,
     own: usize,
+    has_left: HasLeft,
     header: *const Header,
     /// The first member's.
     memory: Option<PoolBlock>,
@@ -65,17 +67,32 @@ unsafe impl Send for Board {}
 
 impl Board {
     /// Collective over `pes`, which are on this node. This PE has rank `own`.
-    pub(super) fn open(job: &'static Job, id: u64, pes: Members, own: usize) -> Result<Self> {
+    pub(super) fn open(
+        job: &'static Job,
+        id: u64,
+        pes: Members,
+        own: usize,
+        has_left: HasLeft,
+    ) -> Result<Self> {
         let host = pes.pe(0);
         let offers = &job.segments().control(host).expect("the members share a node").offers;
         let key = id | 1;
         if own != 0 {
-            let offer = wait_for(job, host, || {
-                offers.iter().find(|offer| offer.key.load(Ordering::Acquire) == key) // [offer]
-            })?;
+            let mut waiter = Waiter::default();
+            let offer = loop {
+                let gone = is_gone(&waiter, host, has_left, |pe| job.is_leaving(pe));
+                // [offer]
+                if let Some(offer) =
+                    offers.iter().find(|offer| offer.key.load(Ordering::Acquire) == key)
+                {
+                    break offer;
+                }
+                check_present(host, gone)?;
+                waiter.pause();
+            };
             let header = job.segments().address(host, offer.offset.load(Ordering::Relaxed));
-            let board =
-                Self { job, pes, own, header: header.expect("as above").cast(), memory: None };
+            let header = header.expect("as above").cast();
+            let board = Self { job, pes, own, has_left, header, memory: None };
             board.header().attached.fetch_add(1, Ordering::Release); // [attached]
             return Ok(board);
         }
@@ -89,7 +106,8 @@ impl Board {
         };
         let offer = wait::until(|| offers.iter().find(|offer| claim(&offer.offset)));
         offer.key.store(key, Ordering::Release); // [offer]
-        let board = Self { job, pes, own, header: memory.start().cast(), memory: Some(memory) };
+        let board =
+            Self { job, pes, own, has_left, header: memory.start().cast(), memory: Some(memory) };
         let all = board.await_others(&board.header().attached); // [attached]
         offer.key.store(0, Ordering::Relaxed);
         offer.offset.store(0, Ordering::Release); // [slot]
@@ -115,7 +133,7 @@ impl Board {
         let mut waiter = Waiter::default();
         loop {
             // A member counts itself before it leaves, so those that left are counted by now.
-            let left = self.pes.iter().filter(|&pe| waiter.has_slept() && self.job.is_leaving(pe));
+            let left = self.pes.iter().filter(|&pe| self.is_gone(&waiter, pe));
             let (leavers, last) = left.fold((0, 0), |(leavers, _), pe| (leavers + 1, pe));
             let counted = count.load(Ordering::Acquire);
             if counted + 1 == self.pes.len() {
@@ -124,6 +142,11 @@ impl Board {
             check_present(last, leavers > counted)?;
             waiter.pause();
         }
+    }
+
+    #[inline]
+    fn is_gone(&self, waiter: &Waiter, pe: usize) -> bool {
+        is_gone(waiter, pe, self.has_left, |pe| self.job.is_leaving(pe))
     }
 
     #[inline]
@@ -170,7 +193,7 @@ impl Stamps for Board {
     fn wait(&self, member: usize, bank: u32, ready: impl Fn(u32) -> bool) -> Result {
         let (word, mut waiter) = (&self.slot(member, bank).stamp, Waiter::default());
         loop {
-            let gone = waiter.has_slept() && self.job.is_leaving(self.pes.pe(member));
+            let gone = self.is_gone(&waiter, self.pes.pe(member));
             let seen = word.load(Ordering::Relaxed);
             if ready(seen) {
                 return Ok(());
@@ -181,17 +204,4 @@ impl Stamps for Board {
             waiter.pause_on(word, seen, &self.header().sleepers);
         }
     }
-}
-
-/// Waits for something that `pe` does.
-fn wait_for<T>(job: &Job, pe: usize, mut check: impl FnMut() -> Option<T>) -> Result<T> {
-    wait::until(|| {
-        let gone = job.is_leaving(pe);
-        check().map(Ok).or_else(|| check_present(pe, gone).err().map(Err))
-    })
-}
-
-fn check_present(pe: usize, gone: bool) -> Result {
-    ensure!(!gone, Mismatch, "PE {pe} has finalized or exited without making this collective call");
-    Ok(())
 }

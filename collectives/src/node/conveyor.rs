@@ -11,20 +11,25 @@ use crate::call::Call;
 use farside_runtime::Result;
 use farside_runtime::memory::{LINE, PoolBlock};
 use farside_runtime::reduce::Combine;
-use farside_runtime::shm::{copy, overwrite};
+use farside_runtime::shm::{copy, fetch, overwrite};
 use std::ops::Range;
 
 /// Up to this many bytes from all members together, each reduces everything itself in one step.
 const SHORT_REDUCTION: usize = 16 << 10;
 
-#[derive(Default)]
 pub(super) struct Conveyor {
     /// Whether the members have agreed to use it.
-    pub(super) wanted: bool,
+    wanted: bool,
     /// The address of the trays, or 0.
     start: usize,
     /// The first member's.
     memory: Option<PoolBlock>,
+}
+
+impl Conveyor {
+    pub(super) fn new(wanted: bool) -> Self {
+        Self { wanted, start: 0, memory: None }
+    }
 }
 
 /// The part of `0..len` that is `index` in pieces of `size`.
@@ -48,9 +53,16 @@ impl Island {
         self.tray_size() / self.len() / LINE * LINE
     }
 
-    /// The tray of `member` in this step.
+    /// How much of `len` bytes crosses at a time when they all go one way.
+    fn portion(&self, len: usize) -> usize {
+        (len / 3).next_multiple_of(LINE).clamp(8 << 10, self.tray_size())
+    }
+
+    /// The tray of `member` in this step. Trays move on by one member with each use, so that a
+    /// member fills one that it has read, and whose lines are in its cache.
     fn tray(&self, member: usize) -> *mut u8 {
-        let index = member * Board::BANKS as usize + self.steps.bank(&self.board) as usize;
+        let place = (member + self.steps.lap(&self.board) as usize) % self.len();
+        let index = place * Board::BANKS as usize + self.steps.bank(&self.board) as usize;
         std::ptr::with_exposed_provenance_mut(self.conveyor.start + index * self.tray_size())
     }
 
@@ -94,7 +106,7 @@ impl Island {
         data: *mut u8,
         root: usize,
     ) -> Result {
-        let size = (call.len / 3).next_multiple_of(LINE).clamp(8 << 10, self.tray_size());
+        let size = self.portion(call.len);
         for part in (0..call.len.div_ceil(size)).map(|index| piece(index, size, call.len)) {
             // SAFETY: the part lies inside every member's data, and fits a tray.
             unsafe {
@@ -106,13 +118,14 @@ impl Island {
                 self.convey(call, |_, _| ())?;
                 self.steps.await_one(&self.board, root)?;
                 self.check(root, call)?;
-                copy(at, self.tray(root), part.len());
+                fetch(at, self.tray(root), part.len());
             }
         }
         Ok(())
     }
 
-    /// Takes `count` steps in which all members `fill` their trays and `read` the others'.
+    /// Takes `count` steps in which all members `fill` their trays, do something `meanwhile`, and
+    /// `read` the others'.
     ///
     /// It fills one tray ahead, which hides the wait for stamps. Such a stamp vouches only for the
     /// reads before the previous step. That is enough, since a member has seen all stamps of step
@@ -123,6 +136,7 @@ impl Island {
         call: Call,
         count: usize,
         fill: impl Fn(&Self, usize, *mut u8),
+        meanwhile: impl Fn(usize),
         read: impl Fn(&Self, usize),
     ) -> Result {
         const { assert!(Board::BANKS >= 4) };
@@ -132,6 +146,7 @@ impl Island {
                 self.convey(call, |island, tray| fill(island, filled, tray))?;
                 filled += 1;
             }
+            meanwhile(index);
             let ahead = (filled - index - 1) as i32;
             self.steps.shift(-ahead);
             let outcome = self.gather(call).map(|()| read(self, index));
@@ -160,17 +175,16 @@ impl Island {
                 let (_, mine) = part(own, index);
                 overwrite(tray, source.wrapping_add(mine.start), mine.len());
             };
-            self.stream(call, longest.div_ceil(size), fill, |island, index| {
-                for member in island.others().chain([own]) {
+            let keep = |index| {
+                let (to, mine) = part(own, index);
+                if source.wrapping_add(mine.start) != to {
+                    copy(to, source.wrapping_add(mine.start), mine.len());
+                }
+            };
+            self.stream(call, longest.div_ceil(size), fill, keep, |island, index| {
+                for member in island.others() {
                     let (to, part) = part(member, index);
-                    let from = if member == own {
-                        source.wrapping_add(part.start)
-                    } else {
-                        island.tray(member)
-                    };
-                    if from != to {
-                        copy(to, from, part.len());
-                    }
+                    fetch(to, island.tray(member), part.len());
                 }
             })
         }
@@ -199,16 +213,17 @@ impl Island {
                     );
                 }
             };
-            self.stream(call, len.div_ceil(size), fill, |island, index| {
-                let bytes = piece(index, size, len).len();
-                for from in island.others() {
-                    copy(
-                        dest.add(at(from, index)),
-                        island.tray(from).add(offset(from, own)),
-                        bytes,
-                    );
+            let bytes = |index| piece(index, size, len).len();
+            let keep = |index| {
+                if source != dest {
+                    copy(dest.add(at(own, index)), source.add(at(own, index)), bytes(index));
                 }
-                copy(dest.add(at(own, index)), source.add(at(own, index)), bytes);
+            };
+            self.stream(call, len.div_ceil(size), fill, keep, |island, index| {
+                for from in island.others() {
+                    let tray = island.tray(from).add(offset(from, own));
+                    fetch(dest.add(at(from, index)), tray, bytes(index));
+                }
             })
         }
     }
@@ -237,6 +252,32 @@ impl Island {
         }
     }
 
+    /// A reduction to `root`, whose elements fit a tray. The others only fill trays, and can run ahead.
+    pub(super) unsafe fn convey_to_root(
+        &mut self,
+        call: Call,
+        (dest, source): (*mut u8, *const u8),
+        operation: &dyn Combine,
+        root: usize,
+    ) -> Result {
+        let width = operation.width();
+        let size = self.portion(call.len).max(width) / width * width;
+        for part in (0..call.len.div_ceil(size)).map(|index| piece(index, size, call.len)) {
+            // SAFETY: the part lies inside the buffers, and fits a tray.
+            unsafe {
+                let operand = source.add(part.start);
+                if self.own() != root {
+                    self.convey(call, |_, tray| overwrite(tray, operand, part.len()))?;
+                    continue;
+                }
+                self.convey(call, |_, _| ())?;
+                self.gather(call)?;
+                self.combine_trays(dest.add(part.start), operand, 0, part.len(), operation);
+            }
+        }
+        Ok(())
+    }
+
     /// A reduction to all, whose elements fit a [`share`](Self::share). In one step the members hand
     /// each other a slice to combine, and in the next they show the results.
     pub(super) unsafe fn convey_reduction(
@@ -255,15 +296,21 @@ impl Island {
                 let fill = |_: &Self, index, tray| {
                     overwrite(tray, source.add(part(index).0), part(index).1)
                 };
-                return self.stream(call, len.div_ceil(size), fill, |island, index| {
-                    let (start, bytes) = part(index);
-                    let operand = if source == dest && members > 2 {
-                        island.tray(own)
-                    } else {
-                        source.add(start)
-                    };
-                    island.combine_trays(dest.add(start), operand, 0, bytes, operation);
-                });
+                return self.stream(
+                    call,
+                    len.div_ceil(size),
+                    fill,
+                    |_| (),
+                    |island, index| {
+                        let (start, bytes) = part(index);
+                        let operand = if source == dest && members > 2 {
+                            island.tray(own)
+                        } else {
+                            source.add(start)
+                        };
+                        island.combine_trays(dest.add(start), operand, 0, bytes, operation);
+                    },
+                );
             }
             let (share, size) =
                 (self.share(), (self.share() / width).min((len / width).div_ceil(members)) * width);
@@ -290,7 +337,7 @@ impl Island {
                 self.convey(call, |_, tray| overwrite(tray, result, mine.len()))?;
                 self.gather(call)?;
                 for member in self.others() {
-                    copy(dest.add(slice(member).start), self.tray(member), slice(member).len());
+                    fetch(dest.add(slice(member).start), self.tray(member), slice(member).len());
                 }
             }
         }

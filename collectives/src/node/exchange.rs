@@ -8,8 +8,8 @@
 use super::board::{Board, PAYLOAD};
 use super::conveyor::Conveyor;
 use super::steps::{Stamps, Steps};
-use crate::Members;
 use crate::call::{Call, Kind};
+use crate::{Habits, Members};
 use farside_runtime::memory::{LINE, PoolBlock};
 use farside_runtime::shm::{self, Strided};
 use farside_runtime::{Job, Result};
@@ -40,11 +40,17 @@ impl Island {
     const SHARED_BROADCAST: usize = 16 << 10;
 
     /// Collective over `pes`. This PE has rank `own`.
-    pub(crate) fn open(job: &'static Job, id: u64, pes: Members, own: usize) -> Result<Self> {
+    pub(crate) fn open(
+        job: &'static Job,
+        id: u64,
+        pes: Members,
+        own: usize,
+        habits: Habits,
+    ) -> Result<Self> {
         Ok(Self {
-            board: Board::open(job, id, pes, own)?,
+            board: Board::open(job, id, pes, own, habits.has_left)?,
             steps: Steps::default(),
-            conveyor: Conveyor::default(),
+            conveyor: Conveyor::new(habits.private_buffers),
             staging: None,
         })
     }
@@ -52,10 +58,6 @@ impl Island {
     /// Collective.
     pub(crate) fn close(self) -> Result {
         self.board.close()
-    }
-
-    pub(crate) fn expect_private_buffers(&mut self) {
-        self.conveyor.wanted = true;
     }
 
     pub(crate) fn can_close(&self) -> bool {
@@ -289,7 +291,7 @@ impl Island {
             } else {
                 for member in 0..self.len() {
                     if let Some(dest) = self.buffers(member).dest {
-                        shm::copy(
+                        shm::overwrite(
                             self.address(member, dest + len - tail),
                             source.add(len - tail),
                             tail,
@@ -328,7 +330,8 @@ impl Island {
                 longest,
                 |(receiver, to), (sender, from)| {
                     if sender != receiver || !in_place {
-                        shm::copy(to.add(place(sender).start), from, place(sender).len());
+                        let copy = if sender == receiver { shm::copy } else { shm::overwrite };
+                        copy(to.add(place(sender).start), from, place(sender).len());
                     }
                 },
             )
@@ -349,8 +352,9 @@ impl Island {
         let [dest_step, source_step] =
             [shape.dest_stride, shape.source_stride].map(|stride| stride as usize * shape.count);
         let call = Call::new(Kind::AllToAll, shape.dest_stride as usize, len);
+        let dense = dest_step == shape.block * shape.count && source_step == dest_step;
         if len > PAYLOAD && self.conveys() {
-            assert!(dest_step == shape.block * shape.count && source_step == dest_step);
+            assert!(dense);
             // SAFETY: all members agree on the shape, which is dense.
             return unsafe { self.convey_all_to_all(call, (dest, source), dest_step) };
         }
@@ -358,11 +362,15 @@ impl Island {
         // SAFETY: all members agree on the shape, and each piece lies inside its buffer.
         unsafe {
             self.exchange(call, (dest, dest_len), source, len, |(receiver, to), (sender, from)| {
-                shm::copy_strided(
+                let (to, from) = (
                     to.wrapping_add(sender * dest_step),
                     from.wrapping_add(receiver * source_step),
-                    shape,
                 );
+                if dense && sender != receiver {
+                    shm::overwrite(to, from, dest_step)
+                } else {
+                    shm::copy_strided(to, from, shape)
+                }
             })
         }
     }

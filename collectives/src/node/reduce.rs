@@ -12,7 +12,7 @@ use crate::call::Call;
 use farside_runtime::Result;
 use farside_runtime::memory::LINE;
 use farside_runtime::reduce::Combine;
-use farside_runtime::shm::copy;
+use farside_runtime::shm::{copy, overwrite};
 use std::mem::MaybeUninit;
 
 /// The bytes that are combined at a time. A few such pieces fit the first-level cache.
@@ -39,21 +39,66 @@ impl Island {
                 }
                 return self.reduce_in_slices(call, (dest, source), operation, prefix);
             }
-            let mut so_far = source;
             if self.len() > 1 {
                 self.post(call, source, call.len)?;
                 self.gather(call)?;
-                so_far = self.payload(0);
-            }
-            if operands == 1 && so_far != dest {
-                std::ptr::copy(so_far, dest, call.len);
-            }
-            for member in 1..operands {
-                operation.combine(dest, so_far, self.payload(member), call.len / operation.width());
-                so_far = dest;
+                self.combine_payloads(dest, operands, call.len, operation);
+            } else if operands == 1 && source != dest {
+                std::ptr::copy(source, dest, call.len);
             }
         }
         Ok(())
+    }
+
+    /// Whether [`reduce_to`](Self::reduce_to) suits. With more members a tree shares the work better.
+    #[inline]
+    pub(crate) fn can_reduce_to_one(&self, len: usize, width: usize) -> bool {
+        self.conveys() && (len <= PAYLOAD || self.len() <= 4 && width <= self.share())
+    }
+
+    /// Combines the members' sources into the `dest` of `root`, for whom nobody waits.
+    #[inline]
+    pub(crate) unsafe fn reduce_to(
+        &mut self,
+        call: Call,
+        (dest, source): (*mut u8, *const u8),
+        operation: &dyn Combine,
+        root: usize,
+    ) -> Result {
+        // SAFETY: all members agree on the length, so every buffer and payload holds that much.
+        unsafe {
+            if call.len > PAYLOAD {
+                return self.convey_to_root(call, (dest, source), operation, root);
+            }
+            self.post(call, source, call.len)?;
+            if self.own() == root {
+                self.gather(call)?;
+                self.combine_payloads(dest, self.len(), call.len, operation);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets `dest` to the combination of the first so many `operands` in this step's payloads.
+    #[inline]
+    unsafe fn combine_payloads(
+        &self,
+        dest: *mut u8,
+        operands: usize,
+        len: usize,
+        operation: &dyn Combine,
+    ) {
+        let mut so_far = self.payload(0);
+        // SAFETY: the caller has gathered payloads of `len` bytes, for which `dest` has room.
+        unsafe {
+            if operands == 1 {
+                copy(dest, so_far, len);
+            }
+            for member in 1..operands {
+                operation.combine(dest, so_far, self.payload(member), len / operation.width());
+                so_far = dest;
+            }
+        }
     }
 
     unsafe fn reduce_in_slices(
@@ -102,7 +147,7 @@ impl Island {
                         }
                         (0..members)
                             .filter(|&member| member != own)
-                            .for_each(|member| copy(dest(member), so_far, bytes));
+                            .for_each(|member| overwrite(dest(member), so_far, bytes));
                     }
                     Some(Prefix::Inclusive) => {
                         copy(dest(0), so_far, bytes);

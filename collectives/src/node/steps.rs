@@ -47,6 +47,12 @@ impl Steps {
         self.current % S::BANKS
     }
 
+    /// How often each bank has been used. It wraps.
+    #[inline]
+    pub(super) fn lap<S: Stamps>(&self, _: &S) -> u32 {
+        self.current / S::BANKS
+    }
+
     /// Turns to an earlier step that has been posted, in order to read it, or back again.
     #[inline]
     pub(super) fn shift(&mut self, steps: i32) {

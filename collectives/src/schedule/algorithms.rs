@@ -2,6 +2,7 @@
 //! Reductions combine operands in the order of their ranks, so they need not commute.
 
 use super::{Schedule, Span, Step};
+use std::ops::Range;
 
 /// From this length on, an algorithm that moves fewer bytes beats one with fewer rounds.
 const LONG: usize = 64 << 10;
@@ -23,35 +24,37 @@ pub(super) fn distances(limit: usize) -> impl DoubleEndedIterator<Item = usize> 
 }
 
 impl Schedule {
+    /// `distance` is at most the size. A division would take as long as a short message.
+    #[inline]
     fn ahead(&self, distance: usize) -> usize {
-        (self.rank + distance) % self.size
+        let rank = self.rank + distance;
+        if rank < self.size { rank } else { rank - self.size }
     }
 
+    #[inline]
     fn behind(&self, distance: usize) -> usize {
-        (self.rank + self.size - distance) % self.size
+        self.ahead(self.size - distance)
     }
 
+    #[inline]
     fn send(&mut self, to: usize, from: Span) {
         self.push(Step::Send { to, from });
     }
 
+    #[inline]
     fn receive(&mut self, from: usize, into: Span) {
         self.push(Step::Receive { from, into });
     }
 
     fn swap(&mut self, peer: usize, from: Span, into: Span) {
-        self.receive(peer, into);
-        self.send(peer, from);
-        self.push(Step::Wait);
+        self.exchange([(peer, from)], [(peer, into)]);
     }
 
     /// Dissemination.
     pub fn barrier(&mut self) {
         let nothing = self.scratch(0);
         for distance in distances(self.size) {
-            self.receive(self.behind(distance), nothing);
-            self.send(self.ahead(distance), nothing);
-            self.push(Step::Wait);
+            self.exchange([(self.ahead(distance), nothing)], [(self.behind(distance), nothing)]);
         }
     }
 
@@ -120,59 +123,63 @@ impl Schedule {
     ) {
         for distance in 1..self.size {
             let (to, from) = (self.ahead(distance), self.behind(distance));
-            incoming(from).inspect(|&span| self.receive(from, span));
             outgoing(to).inspect(|&span| self.send(to, span));
+            incoming(from).inspect(|&span| self.receive(from, span));
             if distance % WINDOW == 0 || distance + 1 == self.size {
                 self.push(Step::Wait);
             }
         }
     }
 
-    /// Replaces everyone's `data`, in elements of `width` bytes, by the combination of all.
+    /// Sets everyone's `dest` to the combination of all sources, in elements of `width` bytes. The
+    /// two may be the same memory.
     ///
     /// Neighbours pair off until a power of two is left. Those swap and combine at doubling
     /// distances. For a long array each round halves the part that a rank is responsible for, and
     /// the parts are gathered in the reverse order.
-    pub fn all_reduce(&mut self, data: Span, width: usize) {
-        let (rank, core) = (self.rank, 1 << self.size.ilog2());
+    pub fn all_reduce(&mut self, dest: Span, source: Span, width: usize) {
+        let (rank, core, len) = (self.rank, 1 << self.size.ilog2(), dest.len);
         let paired = self.size - core;
-        if rank < 2 * paired && rank % 2 == 1 {
-            self.send(rank - 1, data);
-            self.push(Step::Wait);
-            self.receive(rank - 1, data);
-            return self.push(Step::Wait);
+        if self.size == 1 {
+            return self.push(Step::Copy { from: source, into: dest });
         }
-        let theirs = self.scratch(data.len);
-        let combine = |peer: usize, part: std::ops::Range<usize>| {
-            let (into, theirs) = (data.part(part.clone()), theirs.part(0..part.len()));
-            let (left, right) = if rank < peer { (into, theirs) } else { (theirs, into) };
-            Step::Combine { left, right, into }
+        if rank < 2 * paired && rank % 2 == 1 {
+            self.exchange([(rank - 1, source)], []);
+            return self.exchange([], [(rank - 1, dest)]);
+        }
+        let halves = len >= LONG;
+        let theirs = self.scratch(if halves && rank >= 2 * paired { len / 2 + width } else { len });
+        let combine = |peer: usize, own: Span, part: Range<usize>| {
+            let (own, theirs) = (own.part(part.clone()), theirs.part(0..part.len()));
+            let (left, right) = if rank < peer { (own, theirs) } else { (theirs, own) };
+            Step::Combine { left, right, into: dest.part(part) }
         };
+        let mut so_far = source;
         if rank < 2 * paired {
-            self.receive(rank + 1, theirs);
-            self.push(Step::Wait);
-            self.push(combine(rank + 1, 0..data.len));
+            self.exchange([], [(rank + 1, theirs)]);
+            self.push(combine(rank + 1, so_far, 0..len));
+            so_far = dest;
         }
         let place = rank - (rank / 2).min(paired);
-        let (mut kept, mut given) = (0..data.len, Vec::new());
+        let (mut kept, mut given) = (0..len, Vec::new());
         for distance in distances(core) {
             let peer = (place ^ distance) + (place ^ distance).min(paired);
             let mut sent = kept.clone();
-            if data.len >= LONG {
+            if halves {
                 let middle = kept.start + kept.len() / width / 2 * width;
                 let (low, high) = (kept.start..middle, middle..kept.end);
                 (kept, sent) = if rank < peer { (low, high) } else { (high, low) };
                 given.push((peer, kept.clone(), sent.clone()));
             }
-            self.swap(peer, data.part(sent), theirs.part(0..kept.len()));
-            self.push(combine(peer, kept.clone()));
+            self.swap(peer, so_far.part(sent), theirs.part(0..kept.len()));
+            self.push(combine(peer, so_far, kept.clone()));
+            so_far = dest;
         }
         for (peer, kept, sent) in given.into_iter().rev() {
-            self.swap(peer, data.part(kept), data.part(sent));
+            self.swap(peer, dest.part(kept), dest.part(sent));
         }
         if rank < 2 * paired {
-            self.send(rank + 1, data);
-            self.push(Step::Wait);
+            self.exchange([(rank + 1, dest)], []);
         }
     }
 

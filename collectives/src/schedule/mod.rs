@@ -6,6 +6,7 @@
 mod algorithms;
 mod rooted;
 mod run;
+mod spare;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +26,7 @@ pub enum Buffer {
 
 impl Buffer {
     /// These bytes of it.
+    #[inline]
     pub fn span(self, bytes: std::ops::Range<usize>) -> Span {
         Span { buffer: self, start: bytes.start, len: bytes.len() }
     }
@@ -56,7 +58,7 @@ pub enum Step {
 }
 
 /// What one rank does in one collective.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Schedule {
     rank: usize,
     size: usize,
@@ -66,8 +68,9 @@ pub struct Schedule {
 
 impl Schedule {
     /// An empty schedule for `rank` of `size`, to which the algorithms append.
+    #[inline]
     pub fn new(rank: usize, size: usize) -> Self {
-        Self { rank, size, steps: Vec::new(), scratch: 0 }
+        Self { rank, size, steps: spare::steps(), scratch: 0 }
     }
 
     /// Its steps.
@@ -76,11 +79,21 @@ impl Schedule {
     }
 
     /// Appends a step.
+    #[inline(always)]
     pub fn push(&mut self, step: Step) {
         self.steps.push(step);
     }
 
+    /// Adds a copy that is made while the last round's messages are under way, and touches none of them.
+    #[inline]
+    pub fn copy_meanwhile(&mut self, from: Span, into: Span) {
+        let wait = self.steps.pop_if(|last| *last == Step::Wait);
+        self.push(Step::Copy { from, into });
+        self.steps.extend(wait);
+    }
+
     /// Sets `len` bytes of scratch aside, aligned to 16.
+    #[inline]
     pub fn scratch(&mut self, len: usize) -> Span {
         let start = self.scratch;
         self.scratch += len.next_multiple_of(16);
@@ -90,6 +103,7 @@ impl Schedule {
 
 impl Span {
     /// These bytes of it.
+    #[inline]
     pub fn part(self, bytes: std::ops::Range<usize>) -> Self {
         self.buffer.span(self.start + bytes.start..self.start + bytes.end)
     }

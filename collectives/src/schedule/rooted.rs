@@ -6,13 +6,14 @@ use super::{Schedule, Span, Step};
 
 impl Schedule {
     /// Sends and receives at once. Messages between two ranks match in the order of the lists.
+    #[inline]
     pub fn exchange(
         &mut self,
         outgoing: impl IntoIterator<Item = (usize, Span)>,
         incoming: impl IntoIterator<Item = (usize, Span)>,
     ) {
-        incoming.into_iter().for_each(|(from, into)| self.push(Step::Receive { from, into }));
         outgoing.into_iter().for_each(|(to, from)| self.push(Step::Send { to, from }));
+        incoming.into_iter().for_each(|(from, into)| self.push(Step::Receive { from, into }));
         self.push(Step::Wait);
     }
 
@@ -23,12 +24,12 @@ impl Schedule {
         for distance in super::algorithms::distances(self.size) {
             let holder =
                 |first: usize, len| if (first..first + len).contains(&root) { root } else { first };
-            let other = (rank / distance * distance) ^ distance;
+            let other = (rank & !(distance - 1)) ^ distance;
             if other >= self.size {
                 continue;
             }
             let peer = holder(other, distance);
-            if rank != holder(rank / (2 * distance) * (2 * distance), 2 * distance) {
+            if rank != holder(rank & !(2 * distance - 1), 2 * distance) {
                 return self.exchange([(peer, so_far)], []);
             }
             let [theirs, into] = *spare.get_or_insert_with(|| {
@@ -47,15 +48,20 @@ impl Schedule {
         }
     }
 
-    /// Sets `dest` to the combination of all ranks' `piece` for this rank. It may overlap them.
+    /// Sets `dest` to the combination of all ranks' `piece` for this rank. Its buffer may be theirs.
     pub fn reduce_scatter(&mut self, dest: Span, piece: impl Fn(usize) -> Span) {
-        let places: Vec<_> = (0..self.size).map(|_| self.scratch(dest.len)).collect();
-        self.all_to_all(|rank| Some(piece(rank)), |rank| Some(places[rank]));
-        self.push(Step::Copy { from: piece(self.rank), into: places[self.rank] });
-        let mut left = places[0];
-        for &right in &places[1..] {
-            self.push(Step::Combine { left, right, into: right });
-            left = right;
+        let stride = dest.len.next_multiple_of(16);
+        let (own, all) = (self.rank, self.scratch(self.size * stride));
+        let place = |rank: usize| all.part(rank * stride..rank * stride + dest.len);
+        self.all_to_all(|rank| Some(piece(rank)), |rank| Some(place(rank)));
+        let operand = |rank| if rank == own { piece(own) } else { place(rank) };
+        let mut left = operand(0);
+        for rank in 1..self.size {
+            // In place, `dest` is the start of the source, where it may straddle this rank's piece.
+            let apart = piece(own).start == dest.start || piece(own).start >= dest.start + dest.len;
+            let into = if rank + 1 == self.size && apart { dest } else { place(0) };
+            self.push(Step::Combine { left, right: operand(rank), into });
+            left = into;
         }
         self.push(Step::Copy { from: left, into: dest });
     }

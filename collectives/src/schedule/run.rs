@@ -1,9 +1,13 @@
 //! Plays a schedule.
 
-use super::{Buffer, Schedule, Span, Step};
+use super::{Buffer, Schedule, Span, Step, spare};
 use farside_runtime::reduce::Combine;
 use farside_runtime::{Result, shm};
-use std::collections::VecDeque;
+use smallvec::SmallVec;
+use std::mem::take;
+
+/// A copy lets messages move after every so many bytes.
+const SLICE: usize = 32 << 10;
 
 /// Messages between the ranks of one collective. Those between two ranks match in the order in
 /// which they were started.
@@ -30,22 +34,35 @@ pub trait Link {
 
     /// Whether it is done. It is asked about the oldest that is not, and never blocks.
     fn test(&mut self, pending: &mut Self::Pending) -> Result<bool>;
+
+    /// Moves the messages that it can, in the middle of a long copy.
+    fn tend(&mut self) {}
 }
 
 /// One rank's way through a schedule.
 pub struct Run<Pending> {
     schedule: Schedule,
     next: usize,
-    pending: VecDeque<Pending>,
+    /// What this round has started, and how many of those are done.
+    pending: SmallVec<[Pending; 4]>,
+    done: usize,
     /// Only the capacity is used, and each byte is written before it is read.
     scratch: Vec<u128>,
 }
 
+impl<Pending> Drop for Run<Pending> {
+    #[inline]
+    fn drop(&mut self) {
+        spare::keep(take(&mut self.schedule.steps), take(&mut self.scratch));
+    }
+}
+
 impl<Pending> Run<Pending> {
     /// Stands before the first step.
+    #[inline(always)]
     pub fn new(schedule: Schedule) -> Self {
-        let scratch = Vec::with_capacity(schedule.scratch / 16);
-        Self { schedule, next: 0, pending: VecDeque::new(), scratch }
+        let scratch = spare::scratch(schedule.scratch);
+        Self { schedule, next: 0, pending: SmallVec::new(), done: 0, scratch }
     }
 
     /// Goes back to the first step of a run that has finished.
@@ -73,18 +90,32 @@ impl<Pending> Run<Pending> {
             };
             buffer.wrapping_add(span.start)
         };
-        while let Some(&step) = self.schedule.steps.get(self.next) {
+        while let Some(step) = self.schedule.steps.get(self.next) {
             // SAFETY: the caller vouches for the buffers, and a schedule waits before it reuses a span.
             unsafe {
-                match step {
+                match *step {
                     Step::Send { to, from } => {
-                        self.pending.extend(link.send(to, at(from), from.len)?)
+                        if let Some(pending) = link.send(to, at(from), from.len)? {
+                            self.pending.push(pending);
+                        }
                     }
                     Step::Receive { from, into } => {
-                        self.pending.push_back(link.receive(from, at(into), into.len)?)
+                        self.pending.push(link.receive(from, at(into), into.len)?)
                     }
                     Step::Copy { from, into } if at(into) == at(from) => {}
-                    Step::Copy { from, into } => shm::copy(at(into), at(from), from.len),
+                    Step::Copy { from, into } if from.len <= SLICE || self.pending.is_empty() => {
+                        shm::copy(at(into), at(from), from.len)
+                    }
+                    Step::Copy { from, into } => {
+                        for start in (0..from.len).step_by(SLICE) {
+                            link.tend();
+                            shm::copy(
+                                at(into).add(start),
+                                at(from).add(start),
+                                SLICE.min(from.len - start),
+                            );
+                        }
+                    }
                     Step::Combine { left, right, into } => {
                         let operation = operation.expect("a reduction has an operation");
                         operation.combine(
@@ -95,15 +126,18 @@ impl<Pending> Run<Pending> {
                         );
                     }
                     Step::Wait => {
-                        while let Some(oldest) = self.pending.front_mut() {
+                        while let Some(oldest) = self.pending.get_mut(self.done) {
                             if !link.test(oldest)? {
                                 return Ok(false);
                             }
-                            self.pending.pop_front();
+                            self.done += 1;
                         }
+                        self.pending.clear();
+                        self.done = 0;
                     }
                 }
             }
+
             tracing::trace!(rank = self.schedule.rank, "{step:?}");
             self.next += 1;
         }

@@ -113,7 +113,9 @@ fn own_run(rank: usize, index: usize) -> Element {
 #[test]
 fn reductions_and_scans_combine_in_rank_order() {
     for shape @ (size, _) in shapes() {
-        play(shape, own_run, |s, dest, _| s.all_reduce(dest, WIDTH), |_, i| run_of(0..size, i));
+        let all = |_, i| run_of(0..size, i);
+        play(shape, own_run, |s, dest, source| s.all_reduce(dest, source, WIDTH), all);
+        play(shape, own_run, |s, dest, _| s.all_reduce(dest, dest, WIDTH), all);
         let scan = |prefix| move |s: &mut Schedule, dest, source| s.scan(dest, source, prefix);
         play(shape, own_run, scan(Prefix::Inclusive), |rank, i| run_of(0..rank + 1, i));
         play(shape, own_run, scan(Prefix::Exclusive), |rank, i| run_of(0..rank.max(1), i));

@@ -6,20 +6,18 @@
 //! loads and stores within a node.
 
 mod movement;
+mod play;
 mod reduction;
 mod side;
 
 pub use side::{Pieces, Types};
 
 use crate::abi::{self, Handle, REQUEST_NULL};
-use crate::message::task::{self, Task};
-use crate::message::{Engine, Id, Key};
-use crate::op::Reducer;
-use crate::{Comm, Data, Error, Object, Result, Status, world};
-use farside_collectives::schedule::{Link, Run, Schedule};
-use farside_collectives::{Group, Members};
-use farside_runtime::observe::{self, Counter};
-use farside_runtime::reduce::Combine;
+use crate::message::task;
+use crate::{Comm, Object, Result, message, world};
+use farside_collectives::schedule::Schedule;
+use farside_collectives::{Group, Habits};
+
 use side::Side;
 use std::cell::UnsafeCell;
 use std::sync::Mutex;
@@ -95,10 +93,13 @@ impl Call<'_> {
 
     #[cold]
     fn open(&self) -> Result<Group> {
-        let mut group =
-            Group::open(world::job()?, self.comm.context(), self.comm.members().clone())?;
-        group.expect_private_buffers();
-        Ok(group)
+        let habits = Habits { private_buffers: true, has_left: message::has_left };
+        Ok(Group::open_with(
+            world::job()?,
+            self.comm.context(),
+            self.comm.members().clone(),
+            habits,
+        )?)
     }
 
     #[inline]
@@ -118,27 +119,9 @@ impl Call<'_> {
         if self.comm.is_inter() { self.comm.size() + rank } else { rank }
     }
 
+    #[inline(always)]
     fn schedule(&self) -> Schedule {
         Schedule::new(self.comm.rank(), self.comm.size())
-    }
-
-    #[inline(never)]
-    fn play(
-        self,
-        schedule: Schedule,
-        source: Side,
-        dest: Side,
-        reducer: Option<Reducer>,
-    ) -> Result<Handle> {
-        let Self { comm, form } = self;
-        let own = comm.members().pe(comm.rank()) as i32;
-        let key = Key { context: comm.context() + 1, source: own, tag: comm.next_tag() };
-        let (groups, run) = ([comm.members().clone(), comm.peers().clone()], Run::new(schedule));
-        let mut play = Play { run, groups, key, source, dest, reducer, failure: None };
-        match form {
-            Form::Blocking => task::run(&mut play).map(|()| REQUEST_NULL),
-            _ => task::spawn(Box::new(play), Some(comm), form == Form::Persistent),
-        }
     }
 
     /// `MPI_Barrier`.
@@ -164,96 +147,7 @@ impl Call<'_> {
 
 /// Returns once all ranks have called it and all that this one has sent has left.
 pub(crate) fn last_barrier(all: &Object<Comm>) -> Result {
+    message::leave()?;
     all.collective(Form::Blocking).barrier_by_messages()?;
-
     task::drain()
-}
-
-/// A schedule and all that it needs to be played.
-struct Play {
-    run: Run<Id>,
-    /// The local group, and the one that the schedule's higher ranks name.
-    groups: [Members; 2],
-    /// That of its sends. Its source is a PE.
-    key: Key,
-    source: Side,
-    dest: Side,
-    reducer: Option<Reducer>,
-    /// The first error. The run goes on, so that the other ranks do not hang.
-    failure: Option<Error>,
-}
-
-impl Task for Play {
-    fn start(&mut self) {
-        self.run.rewind();
-        // SAFETY: whoever made the call vouched for its buffers.
-        unsafe {
-            self.source.load();
-            if self.dest.partial {
-                self.dest.load();
-            }
-        }
-    }
-
-    fn advance(&mut self, engine: &mut Engine) -> Option<Result<Status>> {
-        let mut link =
-            Messages { engine, groups: &self.groups, key: self.key, failure: &mut self.failure };
-        let buffers = (self.dest.start(), self.source.start().cast_const());
-        let reducer = self.reducer.as_ref().map(|reducer| reducer as &dyn Combine);
-        // SAFETY: whoever made the call vouched for its buffers, whose sides gave the spans.
-        unsafe {
-            if !self.run.advance(&mut link, buffers, reducer).expect("this link never fails") {
-                return None;
-            }
-            self.dest.store();
-        }
-        Some(self.failure.take().map_or(Ok(Status::EMPTY), Err))
-    }
-}
-
-struct Messages<'a> {
-    engine: &'a mut Engine,
-    groups: &'a [Members; 2],
-    key: Key,
-    failure: &'a mut Option<Error>,
-}
-
-impl Messages<'_> {
-    fn pe(&self, rank: usize) -> usize {
-        let [local, remote] = self.groups;
-        local.get(rank).unwrap_or_else(|| remote.pe(rank - local.len()))
-    }
-}
-
-impl Link for Messages<'_> {
-    type Pending = Id;
-
-    unsafe fn send(
-        &mut self,
-        to: usize,
-        start: *const u8,
-        len: usize,
-    ) -> farside_runtime::Result<Option<Id>> {
-        observe::count(Counter::InternalBytesSent, len);
-        // SAFETY: the caller's promise.
-        Ok(unsafe { self.engine.send(self.pe(to), self.key, Data::dense(start.cast_mut(), len)) })
-    }
-
-    unsafe fn receive(
-        &mut self,
-        from: usize,
-        start: *mut u8,
-        len: usize,
-    ) -> farside_runtime::Result<Id> {
-        observe::count(Counter::InternalBytesReceived, len);
-        let key = Key { source: self.pe(from) as i32, ..self.key };
-        // SAFETY: the caller's promise.
-        Ok(unsafe { self.engine.receive(key, Data::dense(start, len)) })
-    }
-
-    fn test(&mut self, &mut id: &mut Id) -> farside_runtime::Result<bool> {
-        let Some(outcome) = self.engine.finish(id, None) else { return Ok(false) };
-        *self.failure = self.failure.take().or(outcome.err());
-        Ok(true)
-    }
 }

@@ -6,12 +6,14 @@ use crate::abi::{self, Handle, PROC_NULL, REQUEST_NULL};
 use crate::datatype::Numbers;
 use crate::{Buffer, Comm, Data, Object, Result, ensure};
 use bytemuck::Pod;
-use farside_collectives::schedule::{self, Schedule, Span, Step};
+use farside_collectives::schedule::{self, Schedule, Span};
 use farside_runtime::Strided;
 
+/// Adds the copy of a rank's piece for itself to the last round.
+#[inline(always)]
 fn copy_own(schedule: &mut Schedule, from: Span, into: Span) -> Result {
     check_fits(from.len, into.len)?;
-    schedule.push(Step::Copy { from, into: into.part(0..from.len) });
+    schedule.copy_meanwhile(from, into.part(0..from.len));
     Ok(())
 }
 
@@ -77,7 +79,7 @@ impl Call<'_> {
                 _ => Data::EMPTY,
             };
             let many =
-                (role == Role::Root).then(|| Side::of(all, comm.peers().len(), Need::Nothing));
+                (role == Role::Root).then(|| Side::of(&all, comm.peers().len(), Need::Nothing));
             (Side::one(one), many.transpose()?.unwrap_or_else(Side::none))
         };
         let others = (0..comm.peers().len()).filter(|&rank| !local_root || rank != comm.rank());
@@ -97,7 +99,8 @@ impl Call<'_> {
         } else if local_root && !own.is_in_place() {
             copy_own(&mut schedule, many.outgoing(comm.rank()), one.incoming(0))?;
         }
-        let (source, dest) = if inward { (one, many) } else { (many, one) };
+        let (source, mut dest) = if inward { (one, many) } else { (many, one) };
+        dest.storage.last_stop = true;
         self.play(schedule, source, dest, None)
     }
 
@@ -109,15 +112,14 @@ impl Call<'_> {
             let in_place = own.is_in_place() && !comm.is_inter();
             let source = Side::one(if in_place { all.piece(comm.rank())? } else { own.data()? });
             let dest =
-                Side::of(all, size, if comm.is_inter() { Need::Nothing } else { Need::Row })?;
+                Side::of(&all, size, if comm.is_inter() { Need::Nothing } else { Need::Row })?;
             let bound =
                 |rank: usize| rank.checked_sub(1).map_or(0, |before| dest.bytes(before).end);
-            let (len, room) = (source.bytes(0).len(), dest.bytes(comm.rank()).len());
             if let Some(group) = self.direct()? {
-                check_equal(len, room)?;
-                source.load();
+                check_equal(source.bytes(0).len(), dest.bytes(comm.rank()).len())?;
+                source.storage.load();
                 group.all_gather_between(dest.start(), source.start(), bound)?;
-                dest.store();
+                dest.storage.store();
                 return Ok(REQUEST_NULL);
             }
             let mut schedule = self.schedule();
@@ -140,12 +142,13 @@ impl Call<'_> {
         let (comm, size) = (self.comm, self.comm.peers().len());
         // SAFETY: the caller's promise.
         unsafe {
-            let dest = Side::of(incoming, size, Need::Nothing)?;
+            let mut dest = Side::of(&incoming, size, Need::Nothing)?;
+            dest.storage.last_stop = true;
             let in_place = outgoing.is_in_place() && !comm.is_inter();
             let source = if in_place {
-                Side::of(incoming, size, Need::Copy)
+                Side::of(&incoming, size, Need::Copy)
             } else {
-                Side::of(outgoing, size, Need::Nothing)
+                Side::of(&outgoing, size, Need::Nothing)
             }?;
             if let Pieces::Even(_) = incoming {
                 let (len, room) = (source.bytes(0).len(), dest.bytes(0).len());
@@ -158,9 +161,9 @@ impl Call<'_> {
                         dest_stride: room as isize,
                         source_stride: len as isize,
                     };
-                    source.load();
+                    source.storage.load();
                     group.all_to_all(dest.start(), source.start(), &shape)?;
-                    dest.store();
+                    dest.storage.store();
                     return Ok(REQUEST_NULL);
                 }
             }
@@ -172,11 +175,15 @@ impl Call<'_> {
                     (0..size).map(|rank| (self.peer(rank), dest.incoming(rank))),
                 );
             } else {
-                copy_own(&mut schedule, source.outgoing(comm.rank()), dest.incoming(comm.rank()))?;
                 schedule.all_to_all(
                     |rank| Some(source.outgoing(rank)),
                     |rank| Some(dest.incoming(rank)),
                 );
+                let (from, into) = (source.outgoing(comm.rank()), dest.incoming(comm.rank()));
+                let address =
+                    |side: &Side, span: Span| side.start().addr().wrapping_add(span.start);
+                check_apart(address(&source, from), address(&dest, into), from.len)?;
+                copy_own(&mut schedule, from, into)?;
             }
             self.play(schedule, source, dest, None)
         }
@@ -194,12 +201,12 @@ impl Call<'_> {
         let (source, mut dest) = unsafe {
             let pieces = if same { destinations.len().min(1) } else { destinations.len() };
             (
-                Side::of(outgoing, pieces, Need::Nothing)?,
-                Side::of(incoming, sources.len(), Need::Nothing)?,
+                Side::of(&outgoing, pieces, Need::Nothing)?,
+                Side::of(&incoming, sources.len(), Need::Nothing)?,
             )
         };
         // Pieces from beyond a grid's edge keep what they held.
-        dest.partial = sources.contains(&PROC_NULL);
+        (dest.storage.partial, dest.storage.last_stop) = (sources.contains(&PROC_NULL), true);
         // On a grid, what is sent downward arrives from above. That matters if one rank is on both sides.
         let flip = usize::from(self.comm.grid().is_ok());
         let real = |&(rank, _): &(usize, Span)| rank != PROC_NULL as usize;

@@ -7,7 +7,7 @@ use crate::datatype::Numbers;
 use crate::op::Reducer;
 use crate::{Buffer, Data, Datatype, Object, Result, error};
 use farside_collectives::Prefix;
-use farside_collectives::schedule::Step;
+use farside_collectives::schedule::{Span, Step};
 use farside_runtime::reduce::Combine;
 use std::ffi::c_void;
 
@@ -32,7 +32,7 @@ impl Call<'_> {
         op: Handle,
         root: i32,
     ) -> Result<Handle> {
-        let (mut schedule, role, inter) = (self.schedule(), self.role(root)?, self.comm.is_inter());
+        let (role, inter) = (self.role(root)?, self.comm.is_inter());
         // SAFETY: the caller's promise.
         let (from, to, reducer) = unsafe {
             let (from, to) = match role {
@@ -42,8 +42,23 @@ impl Call<'_> {
                 Role::Bystander => (Data::EMPTY, Data::EMPTY),
             };
             let reducer = (role != Role::Bystander).then(|| Reducer::new(op, dest.datatype));
-            (Side::one(from), Side::one(to), reducer.transpose()?)
+            let reducer = reducer.transpose()?;
+            if let Some((group, reducer)) = self.direct()?.zip(reducer.as_ref())
+                && group.can_reduce(from.len(), reducer.width())
+            {
+                let (mut operand, mut result) = (from.staged(true), to.staged(false));
+                group.reduce(
+                    (result.start(), operand.start()),
+                    from.len(),
+                    reducer,
+                    root as usize,
+                )?;
+                result.store();
+                return Ok(REQUEST_NULL);
+            }
+            (Side::one(from), Side::one(to), reducer)
         };
+        let mut schedule = self.schedule();
         match (role, inter) {
             (Role::Root, true) => schedule.exchange([], [(self.peer(0), to.incoming(0))]),
             (Role::Leaf(root), true) => {
@@ -89,8 +104,7 @@ impl Call<'_> {
                 }
                 schedule.broadcast(into, 0);
             } else {
-                schedule.push(Step::Copy { from: from.outgoing(0), into });
-                schedule.all_reduce(into, reducer.width());
+                schedule.all_reduce(into, from.outgoing(0), reducer.width());
             }
             self.play(schedule, from, to, Some(reducer))
         }
@@ -105,29 +119,40 @@ impl Call<'_> {
         op: Handle,
     ) -> Result<Handle> {
         let (rank, size) = (self.comm.rank(), self.comm.size());
-        // SAFETY: the caller's promise.
-        let (ends, from, to, reducer) = unsafe {
-            let counts =
-                counts.map_or(Ok(vec![dest.count; size]), |counts| counts.first(size as i64))?;
-            let mut ends = vec![0_usize];
-            for &count in &counts {
-                ends.push(error::count(count, "count")?.saturating_add(ends[ends.len() - 1]));
+        // The elements before each rank's piece, and then all of them. Even pieces need no list.
+        let mut ends = Vec::new();
+        let each = error::count(dest.count, "count")?;
+        if let Some(counts) = counts {
+            ends.reserve(size + 1);
+            ends.push(0_usize);
+            for index in 0..size {
+                // SAFETY: the caller's promise.
+                let count = error::count(unsafe { counts.get(index) }?, "count")?;
+                ends.push(ends[index].saturating_add(count));
             }
-            let from = self.operand(source, Buffer { count: ends[size] as i64, ..dest })?;
-            let width = Object::<Datatype>::get(dest.datatype)?.size();
-            ends.iter_mut().for_each(|end| *end *= width);
-            let to = Buffer { count: counts[rank], ..dest }.data()?;
-            (ends, Side::one(from), Side::one(to), Reducer::new(op, dest.datatype)?)
+        }
+        let end = |rank: usize| ends.get(rank).copied().unwrap_or(each.saturating_mul(rank));
+        let elements = |count: usize| Buffer { count: count.min(i64::MAX as usize) as i64, ..dest };
+        // SAFETY: the caller's promise.
+        let (from, to, reducer, width) = unsafe {
+            let from = Side::one(self.operand(source, elements(end(size)))?);
+            let to = Side::one(elements(end(rank + 1) - end(rank)).data()?);
+            (
+                from,
+                to,
+                Reducer::new(op, dest.datatype)?,
+                Object::<Datatype>::get(dest.datatype)?.size(),
+            )
         };
+        let piece = |all: Span, rank| all.part(end(rank) * width..end(rank + 1) * width);
         let (mut schedule, all, into) = (self.schedule(), from.outgoing(0), to.incoming(0));
         if !self.comm.is_inter() {
-            schedule.reduce_scatter(into, |rank| all.part(ends[rank]..ends[rank + 1]));
+            schedule.reduce_scatter(into, |rank| piece(all, rank));
             return self.play(schedule, from, to, Some(reducer));
         }
         let sums = schedule.reduce_across(all, if rank == 0 { all.len } else { 0 });
         if rank == 0 {
-            schedule
-                .exchange((1..size).map(|rank| (rank, sums.part(ends[rank]..ends[rank + 1]))), []);
+            schedule.exchange((1..size).map(|rank| (rank, piece(sums, rank))), []);
             schedule.push(Step::Copy { from: sums.part(0..into.len), into });
         } else {
             schedule.exchange([], [(0, into)]);

@@ -82,72 +82,144 @@ pub(super) enum Need {
     Copy,
 }
 
-/// A source or a destination: the program's own memory if that will do, or else a copy.
+/// A source or a destination, and where its pieces lie.
 pub(super) struct Side {
+    pub(super) storage: Storage,
+    layout: Layout,
+}
+
+/// The bytes of each piece, from the start of the storage.
+enum Layout {
+    /// All have this length, side by side.
+    Even(usize),
+    /// The program's counts and displacements, which have been checked, in elements of this size.
+    Indexed(Numbers, Numbers, usize),
+    Listed(Vec<Range<usize>>),
+}
+
+/// The program's own memory if that will do, or else a copy.
+pub(super) struct Storage {
     start: *mut u8,
-    /// The bytes of each piece, from `start`. Without any, all have the length `even`.
-    pieces: Vec<Range<usize>>,
-    even: usize,
-    /// What `start` is a copy of, side by side.
-    originals: Vec<Data>,
-    _copy: Bytes,
+    /// The copy, and the buffers that lie side by side in it.
+    copy: Option<Box<(Bytes, Vec<Data>)>>,
     /// Set for a destination that the schedule does not fill completely.
     pub(super) partial: bool,
+    /// Set for a destination that the schedule only receives into.
+    pub(super) last_stop: bool,
 }
 
 // SAFETY: as for `Data`.
-unsafe impl Send for Side {}
+unsafe impl Send for Storage {}
 
-impl Side {
-    #[inline]
-    fn direct(start: *mut u8, even: usize) -> Self {
-        Self {
-            start,
-            pieces: Vec::new(),
-            even,
-            originals: Vec::new(),
-            _copy: Bytes::default(),
-            partial: false,
-        }
+impl Storage {
+    #[inline(always)]
+    fn direct(start: *mut u8) -> Self {
+        Self { start, copy: None, partial: false, last_stop: false }
     }
 
-    fn copied(originals: Vec<Data>, even: usize) -> Self {
+    #[cold]
+    fn copy_of(originals: Vec<Data>) -> Self {
         let mut copy = Bytes::new(originals.iter().map(Data::len).sum());
         Self {
             start: copy.start(),
-            pieces: Vec::new(),
-            even,
-            originals,
-            _copy: copy,
+            copy: Some(Box::new((copy, originals))),
             partial: false,
+            last_stop: false,
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// Whether a piece that is shorter than its place does no harm. Other libraries accept that.
+    #[inline(always)]
+    pub(super) fn is_roomy(&self) -> bool {
+        self.last_stop && self.copy.is_none()
+    }
+
+    /// Fills the copy.
+    #[inline(always)]
+    pub(super) unsafe fn load(&self) {
+        // SAFETY: the caller's promise, and the copy holds all originals.
+        self.for_each_original(|data, at| unsafe { data.read(0..data.len(), at) });
+    }
+
+    /// Writes the copy back.
+    #[inline(always)]
+    pub(super) unsafe fn store(&self) {
+        // SAFETY: as above.
+        self.for_each_original(|data, at| unsafe { data.write(0..data.len(), at) });
+    }
+
+    #[inline(always)]
+    fn for_each_original(&self, visit: impl Fn(&Data, *mut u8)) {
+        let Some((_, originals)) = self.copy.as_deref() else { return };
+        originals.iter().fold(self.start, |at, data| {
+            visit(data, at);
+            at.wrapping_add(data.len())
+        });
+    }
+}
+
+impl Side {
+    #[inline(always)]
     pub(super) fn none() -> Self {
-        Self::direct(std::ptr::dangling_mut(), 0)
+        Self::one(Data::EMPTY)
     }
 
     /// `data` as a single piece.
-    #[inline]
+    #[inline(always)]
     pub(super) fn one(data: Data) -> Self {
-        let len = data.len();
-        data.as_dense()
-            .map_or_else(|| Self::copied(vec![data], len), |start| Self::direct(start, len))
+        Self::even(data.len(), data, Need::Nothing)
+    }
+
+    #[inline(always)]
+    fn even(each: usize, data: Data, need: Need) -> Self {
+        let start = data.as_dense().filter(|_| need != Need::Copy);
+        let storage = start.map_or_else(|| Storage::copy_of(vec![data]), Storage::direct);
+        Self { storage, layout: Layout::Even(each) }
     }
 
     /// Checks the first `count` of `pieces`.
-    pub(super) unsafe fn of(pieces: Pieces, count: usize, need: Need) -> Result<Self> {
-        if let Pieces::Even(buffer) = pieces {
-            // SAFETY: the caller's promise.
-            let data = unsafe { buffer.times(count)? };
-            let even = data.len() / count.max(1);
-            let start = data.as_dense().filter(|_| need != Need::Copy);
-            return Ok(start.map_or_else(
-                || Self::copied(vec![data], even),
-                |start| Self::direct(start, even),
-            ));
+    #[inline(always)]
+    pub(super) unsafe fn of(pieces: &Pieces, count: usize, need: Need) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let Pieces::Even(buffer) = pieces else {
+                return Self::indexed(pieces, count, need)
+                    .map_or_else(|| Self::listed(pieces, count, need), Ok);
+            };
+            let data = buffer.times(count)?;
+            Ok(Self::even(data.len() / count.max(1), data, need))
         }
+    }
+
+    /// The usual varied pieces, which need no list: of one dense type, at or after the address.
+    #[inline]
+    unsafe fn indexed(pieces: &Pieces, count: usize, need: Need) -> Option<Self> {
+        let &Pieces::Varied(start, counts, places, Types::Same(datatype)) = pieces else {
+            return None;
+        };
+        let (mut end, mut in_row) = (0, true);
+        for index in 0..count {
+            // SAFETY: the caller's promise.
+            let (len, place) = unsafe { (counts.get(index).ok()?, places.get(index).ok()?) };
+            in_row &= place == end;
+            end = end.max(place.checked_add(len).filter(|_| len | place >= 0)?);
+        }
+        // Two elements are adjacent only if any number are.
+        let end = end.max(2);
+        // SAFETY: as above, and no element is accessed.
+        let all = unsafe { Buffer::new(start, end, datatype).data() }.ok()?;
+        let suits = need == Need::Nothing || need == Need::Row && in_row;
+        let storage = Storage::direct(all.as_dense().filter(|_| suits)?);
+        Some(Self { storage, layout: Layout::Indexed(counts, places, all.len() / end as usize) })
+    }
+
+    #[inline(never)]
+    unsafe fn listed(pieces: &Pieces, count: usize, need: Need) -> Result<Self> {
         // SAFETY: the caller's promise.
         let all: Vec<_> =
             (0..count).map(|index| unsafe { pieces.piece(index) }).collect::<Result<_>>()?;
@@ -161,57 +233,45 @@ impl Side {
             first => Some(first.addr() - start.addr()).map(|offset| offset..offset + data.len()),
         };
         let places: Option<Vec<_>> = all.iter().zip(&row).map(place).collect();
-        Ok(
-            match places
-                .filter(|places| need == Need::Nothing || need == Need::Row && *places == row)
-            {
-                Some(pieces) => Self { pieces, ..Self::direct(start, 0) },
-                None => Self { pieces: row, ..Self::copied(all, 0) },
-            },
-        )
+        let suits = |places: &_| need == Need::Nothing || need == Need::Row && *places == row;
+        Ok(match places.filter(suits) {
+            Some(places) => {
+                Self { storage: Storage::direct(start), layout: Layout::Listed(places) }
+            }
+            None => Self { storage: Storage::copy_of(all), layout: Layout::Listed(row) },
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&self) -> *mut u8 {
-        self.start
+        self.storage.start
     }
 
-    /// The bytes of piece `index`.
-    #[inline]
+    /// The bytes of piece `index`, which is one of those that were checked.
+    #[inline(always)]
     pub(super) fn bytes(&self, index: usize) -> Range<usize> {
-        self.pieces.get(index).cloned().unwrap_or(index * self.even..(index + 1) * self.even)
+        match self.layout {
+            Layout::Even(each) => index * each..(index + 1) * each,
+            Layout::Indexed(counts, places, width) => {
+                // SAFETY: a side lasts no longer than the call that gave these arrays.
+                let at =
+                    |numbers: Numbers| unsafe { numbers.get(index) }.unwrap_or(0) as usize * width;
+                at(places)..at(places) + at(counts)
+            }
+            Layout::Listed(ref pieces) => pieces[index].clone(),
+        }
     }
 
     /// Piece `index` of a source.
-    #[inline]
+    #[inline(always)]
     pub(super) fn outgoing(&self, index: usize) -> Span {
         schedule::Buffer::Source.span(self.bytes(index))
     }
 
     /// Piece `index` of a destination.
-    #[inline]
+    #[inline(always)]
     pub(super) fn incoming(&self, index: usize) -> Span {
         schedule::Buffer::Dest.span(self.bytes(index))
-    }
-
-    /// Fills the copy.
-    #[inline]
-    pub(super) unsafe fn load(&self) {
-        self.originals.iter().fold(self.start, |at, data| {
-            // SAFETY: the caller's promise, and the copy holds all originals.
-            unsafe { data.read(0..data.len(), at) };
-            at.wrapping_add(data.len())
-        });
-    }
-
-    /// Writes the copy back.
-    #[inline]
-    pub(super) unsafe fn store(&self) {
-        self.originals.iter().fold(self.start, |at, data| {
-            // SAFETY: as above.
-            unsafe { data.write(0..data.len(), at) };
-            at.wrapping_add(data.len())
-        });
     }
 }
 

@@ -59,13 +59,25 @@ impl Buffer {
             }
             found => found?,
         };
-        if self.has_address() && Self::is_modest(self.count) && abi::has_size(self.datatype) {
-            return Ok(Data::dense(
-                self.start,
-                self.count as usize * abi::size_of_basic(self.datatype),
-            ));
+        match self.len_if_plain() {
+            Some(len) => Ok(Data::dense(self.start, len)),
+            None => datatype.data(self.start, self.count),
         }
-        datatype.data(self.start, self.count)
+    }
+
+    /// Its length in bytes, if it is valid and has a predefined datatype without gaps.
+    #[inline(always)]
+    pub fn plain_len(self) -> Option<usize> {
+        // SAFETY: the object is not used.
+        self.len_if_plain().filter(|_| unsafe { Object::<Datatype>::find(self.datatype) }.is_some())
+    }
+
+    /// The same, for a datatype that is known to exist.
+    #[inline(always)]
+    fn len_if_plain(self) -> Option<usize> {
+        let plain = (self.has_address() || self.count == 0) && Self::is_modest(self.count);
+        (plain && abi::has_size(self.datatype))
+            .then(|| self.count as usize * abi::size_of_basic(self.datatype))
     }
 
     /// Checks it, as if it began `elements` extents further on.

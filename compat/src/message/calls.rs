@@ -1,6 +1,6 @@
 //! Sends, receives and probes.
 
-use super::protocol::Message;
+use super::protocol::{Message, NAMELESS};
 use super::slots::{Extra, Id, Slot, Slots, State};
 use super::task::{self, Task};
 use super::{Engine, Key, enter, poll, wait_for};
@@ -30,18 +30,20 @@ pub struct Transfer {
     data: Data,
     /// `None` with `MPI_PROC_NULL`.
     key: Option<Key>,
-    /// A send's target.
+    /// The PE at the other end.
     pe: usize,
 }
 
-/// The key of a receive, unless it is from `MPI_PROC_NULL`.
+/// The key of a receive, unless it is from `MPI_PROC_NULL`, and the PE that it is from.
 #[inline(always)]
-fn wanted(comm: &Comm, source: i32, tag: i32) -> Result<Option<Key>> {
+fn wanted(comm: &Comm, source: i32, tag: i32) -> Result<(Option<Key>, usize)> {
     ensure!(tag >= ANY_TAG, ERR_TAG, "tag {tag} is negative");
-    if source != ANY_SOURCE && source != PROC_NULL {
-        comm.peer(source)?;
-    }
-    Ok((source != PROC_NULL).then_some(Key { context: comm.context(), source, tag }))
+    let pe = if source == ANY_SOURCE || source == PROC_NULL {
+        Slot::ANYBODY
+    } else {
+        comm.peer(source)?
+    };
+    Ok(((source != PROC_NULL).then_some(Key { context: comm.context(), source, tag }), pe))
 }
 
 impl Transfer {
@@ -57,7 +59,8 @@ impl Transfer {
         // SAFETY: the caller's promise.
         let data = unsafe { buffer.data()? };
         if mode == Mode::Receive {
-            return Ok(Self { mode, data, key: wanted(comm, rank, tag)?, pe: 0 });
+            let (key, pe) = wanted(comm, rank, tag)?;
+            return Ok(Self { mode, data, key, pe });
         }
         ensure!(tag >= 0, ERR_TAG, "tag {tag} is negative");
         if rank == PROC_NULL {
@@ -67,7 +70,8 @@ impl Transfer {
         Ok(Self { mode, data, key: Some(key), pe: comm.peer(rank)? })
     }
 
-    /// Starts it, in the slot `given` or in a new one. Returns that, unless it is a finished send.
+    /// Starts it, in the slot `given` or in a new one, and returns that. A send that is done at once
+    /// takes no new slot.
     #[inline(always)]
     pub(super) unsafe fn begin(
         self,
@@ -77,41 +81,45 @@ impl Transfer {
         urgent: bool,
     ) -> Result<Option<Id>> {
         let Self { mode, data, key, pe } = self;
-        if mode != Mode::Receive && key.is_some() {
+        let slot = |engine: &mut Engine| given.unwrap_or_else(|| engine.slots.take(State::Active));
+        let Some(key) = key else {
+            let id = slot(engine);
+            engine.slots[id].status =
+                if mode == Mode::Receive { Status::NOBODY } else { Status::EMPTY };
+            engine.slots.complete(id);
+            return Ok(Some(id));
+        };
+        if mode != Mode::Receive {
             observe::transfer(Flow::Send, pe, data.len());
         }
-        let slot = |engine: &mut Engine| given.unwrap_or_else(|| engine.slots.take(State::Active));
         // SAFETY: whoever made the transfer vouched for its buffer.
         unsafe {
-            match (mode, key) {
-                (Mode::Receive, Some(key)) => {
+            match mode {
+                Mode::Receive => {
                     let id = slot(engine);
-                    engine.receive_as(id, key, data);
-                    Ok(Some(id))
+                    engine.receive_as(id, pe, key, data);
+                    return Ok(Some(id));
                 }
-                (Mode::Receive, None) => {
-                    let id = slot(engine);
-                    engine.slots[id].status = Status::NOBODY;
-                    engine.slots.complete(id);
-                    Ok(Some(id))
-                }
-                (_, None) => Ok(None),
-                (Mode::Standard, Some(key)) if engine.try_send(pe, key, &data, urgent) => Ok(None),
-                (Mode::Buffered, Some(key)) => {
+                Mode::Standard
+                    if engine.try_send(pe, (key, given.unwrap_or(NAMELESS)), &data, urgent) => {}
+                Mode::Buffered => {
                     let mut parcel = comm.attached().wrap(engine, &data)?;
-                    if let Some(id) = engine.send(pe, key, parcel.bytes.data()) {
-                        engine.slots[id].extra = Some(Box::new(Extra::Buffered(parcel)));
-                        engine.detach(id);
+                    if let Some(carrier) = engine.send(pe, key, given, parcel.bytes.data()) {
+                        engine.slots[carrier].extra = Some(Box::new(Extra::Buffered(parcel)));
+                        engine.detach(carrier);
                     }
-                    Ok(None)
                 }
-                (_, Some(key)) => {
+                Mode::Standard | Mode::Synchronous => {
                     let id = slot(engine);
-                    engine.send_as(id, pe, key, data, mode == Mode::Synchronous);
-                    Ok(Some(id))
+                    engine.send_as(id, pe, (key, id), data, mode == Mode::Synchronous);
+                    return Ok(Some(id));
                 }
             }
         }
+        if let Some(id) = given {
+            engine.slots[id].sent(pe, key);
+        }
+        Ok(given)
     }
 
     /// The blocking form.
@@ -119,16 +127,20 @@ impl Transfer {
     pub unsafe fn run(self, comm: &Comm, status: Option<&mut Status>) -> Result {
         // SAFETY: the caller's promise.
         let started = unsafe { self.begin(&mut *enter()?, comm, None, true)? };
-        started.map_or(Ok(()), |id| await_request(id, status))
+        started.map_or(Ok(()), |id| await_request(id, comm, status))
     }
 
     /// The nonblocking form.
     #[inline(always)]
     pub unsafe fn start(self, comm: &Object<Comm>) -> Result<Handle> {
         let mut engine = enter()?;
+        let id = engine.slots.take(State::Active);
         // SAFETY: the caller's promise.
-        let started = unsafe { self.begin(&mut engine, comm, None, false)? };
-        Ok(started.map_or(abi::REQUEST_SENT, |id| engine.publish(id, comm)))
+        if let Err(error) = unsafe { self.begin(&mut engine, comm, Some(id), false) } {
+            engine.slots.release(id);
+            return Err(error);
+        }
+        Ok(engine.publish(id, comm))
     }
 
     /// The persistent form.
@@ -165,8 +177,8 @@ impl Transfer {
     ) -> Result {
         // SAFETY: the caller's promise.
         let exchange = unsafe { self.pair(receive, comm, replace)? };
-        exchange.send.map(|id| await_request(id, None)).transpose()?;
-        await_request(exchange.receive, status)
+        exchange.send.map(|id| await_request(id, comm, None)).transpose()?;
+        await_request(exchange.receive, comm, status)
     }
 
     /// The nonblocking form of [`exchange`](Self::exchange).
@@ -198,20 +210,26 @@ impl Task for Exchange {
 }
 
 #[inline(always)]
-fn await_request(id: Id, mut status: Option<&mut Status>) -> Result {
-    let (key, pe) = {
+fn await_request(id: Id, comm: &Comm, mut status: Option<&mut Status>) -> Result {
+    let (key, target) = {
         let mut engine = enter()?;
         if let Some(outcome) = engine.finish(id, status.as_deref_mut()) {
             return outcome;
         }
         let slot = &engine.slots[id];
-        (slot.key, Some(slot.pe).filter(|&pe| pe != Slot::NOBODY))
+        (slot.key, (slot.state == State::Offered).then_some(slot.pe))
     };
-    let describe = |f: &mut Formatter<'_>| match pe {
+    let describe = |f: &mut Formatter<'_>| match target {
         Some(pe) => write!(f, "(to PE {pe}, tag {})", key.tag),
         None => write!(f, "{key}"),
     };
-    observe::describing(describe, || wait_for(|engine| engine.finish(id, status.as_deref_mut())))?
+    let check = |engine: &mut Engine| {
+        if engine.overdue {
+            engine.give_up_if_forsaken(id, Some(comm));
+        }
+        engine.finish(id, status.as_deref_mut())
+    };
+    observe::describing(describe, || wait_for(check))?
 }
 
 impl Engine {
@@ -226,7 +244,10 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn finish(&mut self, id: Id, status: Option<&mut Status>) -> Option<Result> {
         let slot = &mut self.slots[id];
-        if slot.state != State::Done {
+        if !slot.state.is_done() {
+            if self.overdue {
+                self.give_up_if_forsaken(id, None);
+            }
             return None;
         }
         if let Some(status) = status {
@@ -240,26 +261,36 @@ impl Engine {
     /// Lets a request go when it is done.
     pub(super) fn detach(&mut self, id: Id) {
         self.slots[id].detached = true;
-        if matches!(self.slots[id].state, State::Done | State::Inactive) {
+        if matches!(self.slots[id].state, State::Sent | State::Done | State::Inactive) {
             self.slots.release_detached(id);
         }
     }
 }
 
-/// Waits until `look` finds something, or looks once.
-fn search<T>(blocking: bool, mut look: impl FnMut(&mut Engine) -> Option<T>) -> Result<Option<T>> {
-    if blocking { wait_for(look).map(Some) } else { poll(&mut look) }
-}
-
 impl Object<Comm> {
+    /// Waits until `look` finds a message from `source`, or looks once.
+    fn search<T>(
+        &self,
+        (key, pe): (Key, usize),
+        blocking: bool,
+        mut look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Result<Option<T>> {
+        if !blocking {
+            return poll(look);
+        }
+        let hopeless = |engine: &mut Engine| engine.overdue && engine.is_forsaken(pe, Some(self));
+        wait_for(|engine| {
+            look(engine).map(Ok).or_else(|| hopeless(engine).then(|| Err(key.never_sent())))
+        })?
+        .map(Some)
+    }
+
     /// `MPI_Probe` and `MPI_Iprobe`.
     pub fn probe(&self, source: i32, tag: i32, blocking: bool) -> Result<Option<Status>> {
-        let Some(key) = wanted(self, source, tag)? else { return Ok(Some(Status::NOBODY)) };
-        search(blocking, |engine| {
-            engine
-                .unexpected
-                .peek(key)
-                .map(|(key, message)| Status::new(key.source, key.tag, message.len))
+        let (Some(key), pe) = wanted(self, source, tag)? else { return Ok(Some(Status::NOBODY)) };
+        self.search((key, pe), blocking, |engine| {
+            let (key, message) = engine.unexpected.peek(key)?;
+            Some(Status::new(key.source, key.tag, message.len))
         })
     }
 
@@ -270,10 +301,11 @@ impl Object<Comm> {
         tag: i32,
         blocking: bool,
     ) -> Result<Option<(Handle, Status)>> {
-        let Some(key) = wanted(self, source, tag)? else {
+        let (Some(key), pe) = wanted(self, source, tag)? else {
             return Ok(Some((abi::MESSAGE_NO_PROC, Status::NOBODY)));
         };
-        Ok(search(blocking, |engine| engine.unexpected.take(key))?.map(|(key, message)| {
+        let found = self.search((key, pe), blocking, |engine| engine.unexpected.take(key))?;
+        Ok(found.map(|(key, message)| {
             let status = Status::new(key.source, key.tag, message.len);
             let matched = Matched { comm: self.share(), key, message: Mutex::new(Some(message)) };
             (Ref::new(matched).into_handle(), status)

@@ -5,6 +5,7 @@
 //! the wildcards. Everything in the index is older than everything in the queue.
 
 use crate::abi::{ANY_SOURCE, ANY_TAG};
+use crate::{Error, error};
 use bytemuck::{Pod, Zeroable};
 use farside_runtime::observe::{self, Counter};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -19,8 +20,23 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    /// Collectives have the odd contexts, and a PE as their source.
     #[inline(always)]
-    fn accepts(self, message: Self) -> bool {
+    pub(super) fn is_collective(self) -> bool {
+        self.context & 1 != 0
+    }
+
+    /// The error for a receive or a probe whose senders have all finalized.
+    pub(super) fn never_sent(self) -> Error {
+        let who = match self.source {
+            ANY_SOURCE => "every other rank".into(),
+            source => format!("rank {source}"),
+        };
+        error!(ERR_OTHER, "{who} has finalized without sending a message that matches {self}")
+    }
+
+    #[inline(always)]
+    pub(super) fn accepts(self, message: Self) -> bool {
         (self.context == message.context)
             & ((self.source == message.source) | (self.source == ANY_SOURCE))
             & ((self.tag == message.tag) | (self.tag == ANY_TAG))
@@ -95,7 +111,14 @@ impl<T, const MESSAGES: bool> Queue<T, MESSAGES> {
         if self.older.is_empty() && Self::fits(self.recent.front()?.0, wanted) {
             return self.recent.pop_front();
         }
-        self.find(wanted).map(|place| self.remove(place))
+        let Key { context, source, tag } = wanted;
+        self.search_further(context, source, tag)
+    }
+
+    /// It takes the key in registers, so that the caller need not store it.
+    #[inline(never)]
+    fn search_further(&mut self, context: u64, source: i32, tag: i32) -> Option<(Key, T)> {
+        self.find(Key { context, source, tag }).map(|place| self.remove(place))
     }
 
     /// The oldest entry that matches.
@@ -106,11 +129,16 @@ impl<T, const MESSAGES: bool> Queue<T, MESSAGES> {
         })
     }
 
-    /// Removes the entry under exactly `key` that `chosen` picks.
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.older.is_empty()
+    }
+
+    /// Removes the newest entry under exactly `key` that `chosen` picks.
     pub(super) fn withdraw(&mut self, key: Key, chosen: impl Fn(&T) -> bool) -> Option<T> {
         self.index_all();
         let mut serials = self.index.range((key, 0)..=(key, u64::MAX)).map(|&(_, serial)| serial);
-        let serial = serials.find(|serial| chosen(&self.older[serial].1))?;
+        let serial = serials.rfind(|serial| chosen(&self.older[serial].1))?;
         Some(self.remove(Place::Older(serial)).1)
     }
 

@@ -7,11 +7,13 @@
 
 mod buffered;
 mod calls;
+mod crates;
 mod matching;
 mod network;
 mod protocol;
 pub mod request;
 mod ring;
+mod short;
 mod slots;
 pub mod task;
 
@@ -19,6 +21,7 @@ pub use buffered::Attached;
 pub use calls::{Matched, Mode, Transfer};
 pub(crate) use matching::Key;
 pub use protocol::Engine;
+pub use short::Order;
 pub(crate) use slots::Id;
 
 use crate::{Result, world};
@@ -53,11 +56,17 @@ struct Guard(Option<MutexGuard<'static, ()>>);
 
 #[inline(always)]
 fn enter() -> Result<Guard> {
-    if DOOR.load(Ordering::Relaxed) == FREE {
-        DOOR.store(TAKEN, Ordering::Relaxed);
-        return Ok(Guard(None));
+    enter_alone().map_or_else(enter_slowly, Ok)
+}
+
+/// Enters if that needs no lock.
+#[inline(always)]
+fn enter_alone() -> Option<Guard> {
+    if DOOR.load(Ordering::Relaxed) != FREE {
+        return None;
     }
-    enter_slowly()
+    DOOR.store(TAKEN, Ordering::Relaxed);
+    Some(Guard(None))
 }
 
 #[inline(never)]
@@ -113,7 +122,7 @@ impl DerefMut for Guard {
 
 /// Collective. Makes the engine.
 pub(crate) fn start(job: &'static Job, threads: bool) -> Result {
-    let engine = Engine::new(job)?;
+    let engine = Engine::new(job);
     // SAFETY: the door is closed.
     unsafe { *HOME.0.get() = Some(engine) };
     DOOR.store(if threads { LOCKED } else { FREE }, Ordering::Release); // [door]
@@ -129,6 +138,21 @@ pub(crate) fn stop() {
     DOOR.store(CLOSED, Ordering::Relaxed);
 }
 
+/// Whether several threads may call MPI.
+fn has_threads() -> bool {
+    DOOR.load(Ordering::Relaxed) == LOCKED
+}
+
+/// Whether `pe` is known to be in finalize. A long wait asks this again and again.
+pub(crate) fn has_left(pe: usize) -> bool {
+    try_enter().is_some_and(|mut engine| engine.has_left(pe))
+}
+
+/// Lets the others find out that this rank starts no more sends or receives.
+pub(crate) fn leave() -> Result {
+    enter().map(|mut engine| engine.leave())
+}
+
 /// Makes progress once, and then runs `check`.
 #[inline]
 fn poll<T>(check: impl FnOnce(&mut Engine) -> Option<T>) -> Result<Option<T>> {
@@ -137,6 +161,7 @@ fn poll<T>(check: impl FnOnce(&mut Engine) -> Option<T>) -> Result<Option<T>> {
     }
     let mut engine = enter()?;
     let moved = engine.progress();
+    engine.overdue = false;
     let found = check(&mut engine);
     drop(engine);
     if !moved && found.is_none() {
@@ -161,7 +186,10 @@ fn wait_beside<T>(
     loop {
         let mut engine = enter()?;
         loop {
-            if let Some(value) = check(&mut engine) {
+            engine.overdue |= waiter.is_overdue();
+            let found = check(&mut engine);
+            engine.overdue = false;
+            if let Some(value) = found {
                 return Ok(value);
             }
             if !engine.progress() {

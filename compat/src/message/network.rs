@@ -44,7 +44,7 @@ fn arrive(Incoming { pe, head, body, .. }: Incoming<'_>) {
     if let Some(mut engine) = try_enter() {
         engine.muted = true;
         collect(&mut engine);
-        engine.handle(pe, header, body);
+        engine.handle(pe, &header, body);
         engine.muted = false;
         return;
     }
@@ -77,7 +77,7 @@ pub(super) fn collect(engine: &mut Engine) -> bool {
     };
     let mut rest = &payloads[..];
     for (pe, header, len) in records {
-        engine.handle(pe, header, rest.split_off(..len).expect("each record has its payload"));
+        engine.handle(pe, &header, rest.split_off(..len).expect("each record has its payload"));
     }
     true
 }

@@ -2,7 +2,7 @@
 
 use super::slots::{Extra, State};
 use super::task::{Generalized, drive};
-use super::{Engine, Guard, enter, poll, wait_beside};
+use super::{Engine, Guard, enter, has_threads, poll, wait_beside};
 use crate::abi::{self, Handle, REQUEST_NULL, REQUEST_SENT, UNDEFINED};
 use crate::errhandler::Culprit;
 use crate::{Error, Result, Status, ensure, error};
@@ -49,10 +49,23 @@ impl Engine {
             REQUEST_SENT => Phase::Done,
             _ => match self.slots[self.slots.find(handle)?].state {
                 State::Inactive => Phase::Idle,
-                State::Done => Phase::Done,
+                State::Sent | State::Done => Phase::Done,
                 _ => Phase::Pending,
             },
         })
+    }
+
+    /// The same for a request that the caller cannot do without.
+    #[inline(always)]
+    fn needed_phase(&mut self, handle: Handle) -> Result<Phase> {
+        let phase = self.phase(handle)?;
+        // Another thread could still cancel it.
+        if phase == Phase::Pending && self.overdue && !has_threads() {
+            let id = self.slots.find(handle)?;
+            let comm = self.slots[id].comm.clone();
+            self.give_up_if_forsaken(id, comm.as_deref().map(|comm| &**comm));
+        }
+        Ok(phase)
     }
 }
 
@@ -165,7 +178,7 @@ fn in_status(failures: &[(usize, usize, Error)], statuses: Option<&mut [Status]>
 #[inline(always)]
 pub fn one(handle: &mut Handle, status: Option<&mut Status>, ask: Ask) -> Result<bool> {
     let settled = |engine: &mut Engine| {
-        engine.phase(*handle).map(|phase| (phase != Phase::Pending).then_some(()))
+        engine.needed_phase(*handle).map(|phase| (phase != Phase::Pending).then_some(()))
     };
     let done = ask.until(&[*handle], |engine| settled(engine).transpose())?.is_some();
     if done {
@@ -180,7 +193,7 @@ pub fn all(handles: &mut [Handle], statuses: Option<&mut [Status]>, ask: Ask) ->
     let mut rest = &handles[..];
     let done = ask.until(handles, |engine| {
         while let [first, others @ ..] = rest {
-            match engine.phase(*first) {
+            match engine.needed_phase(*first) {
                 Ok(Phase::Pending) => return None,
                 Ok(_) => rest = others,
                 Err(error) => return Some(Err(error)),
@@ -255,17 +268,10 @@ pub unsafe fn start(handle: Handle) -> Result {
         return Ok(());
     };
     // SAFETY: the caller's promise.
-    if unsafe { transfer.clone().begin(&mut engine, comm, Some(id), false) }
-        .map_err(blame)?
-        .is_none()
-    {
-        engine.slots[id].status = Status::EMPTY;
-        engine.slots.complete(id);
-    }
-    Ok(())
+    unsafe { transfer.clone().begin(&mut engine, comm, Some(id), false) }.map(drop).map_err(blame)
 }
 
-/// `MPI_Cancel`. A send can be cancelled only while it waits for its receive.
+/// `MPI_Cancel`.
 pub fn cancel(handle: Handle) -> Result {
     let mut engine = enter()?;
     if handle == REQUEST_SENT {
@@ -273,23 +279,13 @@ pub fn cancel(handle: Handle) -> Result {
     }
     let id = engine.slots.find(handle)?;
     let slot = &engine.slots[id];
-    match (slot.state, slot.extra.as_deref()) {
-        (state, Some(&Extra::Generalized(request))) => {
-            drop(engine);
-            return request.cancel(state == State::Done);
-        }
-        (State::Posted, _) => {
-            let key = slot.key;
-            engine.posted.withdraw(key, |&posted| posted == id);
-            engine.slots[id].status = Status::EMPTY;
-            engine.slots[id].status.set_cancelled(true);
-            engine.slots.complete(id);
-        }
-        (State::Offered, _) => engine.withdraw(id),
-        (state, _) => {
-            ensure!(state != State::Inactive, ERR_REQUEST, "request {handle:#x} is not active")
-        }
+    if let Some(&Extra::Generalized(request)) = slot.extra.as_deref() {
+        let done = slot.state == State::Done;
+        drop(engine);
+        return request.cancel(done);
     }
+    ensure!(slot.state != State::Inactive, ERR_REQUEST, "request {handle:#x} is not active");
+    engine.cancel(id);
     Ok(())
 }
 

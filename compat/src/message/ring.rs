@@ -1,20 +1,21 @@
 //! Records from one rank to another on its node.
 //!
 //! A sender makes a ring in its own pool the first time that it sends to a peer, and enters it in
-//! the peer's directory. A ring has a bulk area, and cells of one cache line. Each record takes a
-//! cell, which holds its header and, if that fits, its payload; a longer payload takes the next
-//! stretch of the bulk area. The sender stamps a cell last with the record's number, so a short
-//! message costs the receiver one cache miss. The receiver publishes how far it has got, and the
-//! sender looks there only when it thinks that the ring is full.
+//! the peer's directory. Each record takes a cell of one cache line, which holds its header and
+//! either its payload or the [`Crate`] of that. The sender stamps a cell last with the record's
+//! number, so a short message costs the receiver one cache miss. The receiver publishes how far it
+//! has got and which crates it has kept, and the sender looks there only when it runs short.
 
+use super::crates::{Crate, Stock};
 use super::protocol::Header;
-use crate::Result;
 use farside_runtime::Job;
 use farside_runtime::memory::{Anchor, LINE, PoolBlock};
 use std::cell::UnsafeCell;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 const INLINE: usize = 32;
+pub(super) const MOST_CELLS: usize = 256;
 
 #[repr(C, align(64))]
 struct Cell {
@@ -26,71 +27,66 @@ struct Cell {
 
 const _: () = assert!(size_of::<Cell>() == LINE);
 
-/// The bytes after the cells, where the receiver's position is.
-const TAIL: usize = 2 * LINE;
-
-/// Counts of records and of bulk bytes, which wrap.
-#[derive(Clone, Copy, Default)]
-struct Position {
-    records: u32,
-    bytes: u32,
+/// What the receiver writes. It comes before the cells.
+#[repr(C, align(128))]
+struct Receipt {
+    /// A count of records, which wraps.
+    consumed: AtomicU32,
+    /// A bit for each cell: whether the crate of its last record was kept.
+    kept: [AtomicU64; MOST_CELLS / 64],
 }
 
 /// One side's view of a ring.
 #[derive(Clone, Copy)]
 struct Ring {
-    start: *mut u8,
-    /// Both are powers of two.
+    job: &'static Job,
+    start: *const Receipt,
+    /// A power of two.
     cells: u32,
-    bulk: u32,
-    next: Position,
+    /// The number of the next record, which wraps.
+    next: u32,
 }
 
 // SAFETY: it is shared between processes as it is.
 unsafe impl Send for Ring {}
 
-impl Ring {
-    /// Rings shrink as a node's ranks grow, since there can be one for each pair.
-    fn at(job: &Job, start: *mut u8) -> Self {
-        let bulk = Self::bulk_for(job) as u32;
-        Self { start, cells: bulk / 1024, bulk, next: Position::default() }
-    }
+/// How many bytes of crates may be under way to one peer. It shrinks as a node's ranks grow, and so
+/// do the rings, since there can be one for each pair.
+pub(super) fn window(job: &Job) -> usize {
+    ((4 << 20) / job.neighbours().len().next_power_of_two()).clamp(32 << 10, 1 << 20)
+}
 
-    fn bulk_for(job: &Job) -> usize {
-        ((2 << 20) / job.neighbours().len().next_power_of_two()).clamp(32 << 10, 256 << 10)
+fn cells(job: &Job) -> usize {
+    (window(job) >> 10).min(MOST_CELLS)
+}
+
+impl Ring {
+    fn at(job: &'static Job, start: *mut u8) -> Self {
+        Self { job, start: start.cast(), cells: cells(job) as u32, next: 0 }
     }
 
     #[inline(always)]
-    fn consumed(&self) -> &AtomicU64 {
-        // SAFETY: this word follows the cells, and the ring stays mapped.
-        unsafe { &*self.start.add((self.bulk + self.cells * LINE as u32) as usize).cast() }
+    fn receipt(&self) -> &Receipt {
+        // SAFETY: the ring stays mapped.
+        unsafe { &*self.start }
+    }
+
+    #[inline(always)]
+    fn index(&self, record: u32) -> usize {
+        (record & (self.cells - 1)) as usize
     }
 
     #[inline(always)]
     fn cell(&self, record: u32) -> &Cell {
         // SAFETY: the index is below the number of cells.
-        unsafe {
-            &*self
-                .start
-                .add(self.bulk as usize)
-                .cast::<Cell>()
-                .add((record & (self.cells - 1)) as usize)
-        }
+        unsafe { &*self.start.add(1).cast::<Cell>().add(self.index(record)) }
     }
 
-    /// Where the next record's payload lies, and the position after it. A payload never wraps.
+    /// The word and the bit that say whether the crate of `record` was kept.
     #[inline(always)]
-    fn place(&self, len: usize) -> (*mut u8, Position) {
-        let Position { records, mut bytes } = self.next;
-        let mut payload = self.cell(records).payload.get().cast::<u8>();
-        if len > INLINE {
-            let (len, offset) = (len.next_multiple_of(LINE) as u32, bytes & (self.bulk - 1));
-            let skipped = if offset + len > self.bulk { self.bulk - offset } else { 0 };
-            let offset = (offset + skipped) & (self.bulk - 1);
-            payload = self.start.wrapping_add(offset as usize);
-            bytes = bytes.wrapping_add(skipped + len);
-        }
-        (payload, Position { records: records.wrapping_add(1), bytes })
+    fn kept(&self, record: u32) -> (&AtomicU64, u64) {
+        let index = self.index(record) % MOST_CELLS;
+        (&self.receipt().kept[index / 64], 1 << (index % 64))
     }
 }
 
@@ -98,81 +94,132 @@ impl Ring {
 pub(super) struct Writer {
     ring: Ring,
     /// How far the receiver had got when last asked.
-    consumed: Position,
+    consumed: u32,
+    /// The records since then that have a crate, and its size.
+    lent: VecDeque<(u32, u32, Crate)>,
+    /// What those leave of the window.
+    room: usize,
 }
 
 impl Writer {
     /// Makes a ring to `pe`, unless that has not started MPI yet.
-    pub(super) fn connect(job: &'static Job, pe: usize) -> Result<Option<Self>> {
-        let Some(directory) = Directory::of(job, pe) else { return Ok(None) };
-        let shape = Ring::at(job, std::ptr::null_mut());
-        let start = permanent(job, shape.bulk as usize, shape.cells as usize * LINE + TAIL)?;
+    pub(super) fn connect(job: &'static Job, pe: usize) -> Option<Self> {
+        let directory = Directory::of(job, pe)?;
+        let start = permanent(job, 0, size_of::<Receipt>() + cells(job) * LINE);
         let own = job.neighbours().partition_point(|&other| other < job.rank());
-        directory.words()[1 + own].store(start, Ordering::Release); // [ring]
-        directory.words()[0].fetch_add(1, Ordering::Release); // [rings]
+        directory.0[1 + own].store(start, Ordering::Release); // [ring]
+        directory.0[0].fetch_add(1, Ordering::Release); // [rings]
         tracing::debug!("made a ring to rank {pe}");
-        Ok(Some(Self {
-            ring: Ring::at(job, job.segments().own(start)),
-            consumed: Position::default(),
-        }))
+        let ring = Ring::at(job, job.segments().own(start));
+        Some(Self { ring, consumed: 0, lent: VecDeque::new(), room: window(job) })
     }
 
     /// The longest message that is sent without asking.
     pub(super) fn longest(job: &Job) -> usize {
-        Ring::bulk_for(job) / 4
+        (window(job) / 4).min(128 << 10)
     }
 
-    /// Whether so many `records` fit now, with `len` bytes among them and none over `longest`.
+    /// Whether so many `records` fit now, with up to `len` bytes each.
     #[inline(always)]
-    pub(super) fn has_room(&mut self, records: usize, len: usize, longest: usize) -> bool {
-        let bytes = if len > INLINE { len + records * LINE + longest } else { 0 };
-        let Ring { next, cells, bulk, .. } = self.ring;
-        let fits = |consumed: Position| {
-            next.records.wrapping_sub(consumed.records) as usize + records <= cells as usize
-                && next.bytes.wrapping_sub(consumed.bytes) as usize + bytes <= bulk as usize
+    pub(super) fn has_room(&mut self, stock: &mut Stock, records: usize, len: usize) -> bool {
+        let bytes = if len > INLINE { records * Crate::size_for(len) } else { 0 };
+        let fits = |Self { ring, consumed, room, .. }: &Self| {
+            ring.next.wrapping_sub(*consumed) as usize + records <= ring.cells as usize
+                && bytes <= *room
         };
-        fits(self.consumed) || {
-            let word = self.ring.consumed().load(Ordering::Acquire); // [consumed]
-            self.consumed = Position { records: word as u32, bytes: (word >> 32) as u32 };
-            fits(self.consumed)
+        fits(self) || {
+            self.settle(stock);
+            fits(self)
         }
+    }
+
+    /// Finds out how far the receiver has got, and takes back the crates that it has not kept.
+    #[inline(never)]
+    fn settle(&mut self, stock: &mut Stock) {
+        let before = self.consumed;
+        self.consumed = self.ring.receipt().consumed.load(Ordering::Acquire); // [consumed]
+        let passed = self.consumed.wrapping_sub(before);
+        while let Some((record, size, lent)) =
+            self.lent.pop_front_if(|(record, ..)| record.wrapping_sub(before) < passed)
+        {
+            let (word, bit) = self.ring.kept(record);
+            if word.load(Ordering::Relaxed) & bit == 0 {
+                stock.of(size as usize).push(lent);
+            }
+            self.room += size as usize;
+        }
+    }
+
+    /// Gives the next record a crate for `len` bytes.
+    #[inline(never)]
+    fn lend(&mut self, stock: &mut Stock, len: usize) -> Crate {
+        let size = Crate::size_for(len);
+        if stock.of(size).is_empty() {
+            self.settle(stock);
+            stock.top_up(self.ring.job, size);
+        }
+        let lent = stock.of(size).pop().expect("it was topped up");
+        self.lent.push_back((self.ring.next, size as u32, lent));
+        self.room -= size;
+        // In a stream the next crate comes back from the receiver's cache.
+        if let Some(next) = stock.of(size).last().filter(|_| len < 16 * LINE) {
+            let start = next.start(self.ring.job);
+            (0..len).step_by(LINE).for_each(|offset| claim(start.wrapping_add(offset)));
+        }
+        lent
     }
 
     /// Sends a record whose `len` bytes `fill` writes.
     ///
     /// # Safety
-    /// [`has_room`](Self::has_room) has allowed for it.
+    /// [`has_room`](Self::has_room) has allowed for it, and it fits a crate.
     #[inline(always)]
-    pub(super) unsafe fn write(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8)) {
-        let (payload, after) = self.ring.place(len);
-        let cell = self.ring.cell(self.ring.next.records);
-        fill(payload);
+    pub(super) unsafe fn write(
+        &mut self,
+        stock: &mut Stock,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(*mut u8),
+    ) {
+        let ring = self.ring;
+        let cell = ring.cell(ring.next);
         // SAFETY: the receiver is done with the cell, and does not look inside before the stamp.
-        unsafe { (*cell.header.get(), *cell.len.get()) = (header, len as u32) };
-        cell.stamp.store(after.records, Ordering::Release); // [stamp]
+        // It polls the line, and would take that back during any pause between these stores.
+        unsafe {
+            if len <= INLINE {
+                (*cell.header.get(), *cell.len.get()) = (header, len as u32);
+                fill(cell.payload.get().cast());
+            } else {
+                let lent = self.lend(stock, len);
+                fill(lent.start(self.ring.job));
+                (*cell.header.get(), *cell.len.get()) = (header, len as u32);
+                cell.payload.get().cast::<Crate>().write(lent);
+            }
+        }
+        let after = self.ring.next.wrapping_add(1);
+        cell.stamp.store(after, Ordering::Release); // [stamp]
         self.ring.next = after;
         // Stores leave in order, so a burst would wait for each cell's line in turn.
-        claim(self.ring.cell(after.records.wrapping_add(AHEAD)));
+        claim(self.ring.cell(after.wrapping_add(AHEAD)));
     }
 }
 
 /// How many cells ahead a sender claims.
 const AHEAD: u32 = 8;
 
-/// Starts to fetch a cell's line for writing.
+/// Starts to fetch a line for writing.
 #[inline(always)]
-fn claim(cell: *const Cell) {
+fn claim<T>(line: *const T) {
     // SAFETY: a prefetch has no effect on memory.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) cell, options(nostack, preserves_flags, readonly));
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
         #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) cell, options(nostack, preserves_flags, readonly));
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
     }
 }
 
 /// The receiver's end.
-#[derive(Clone, Copy)]
 pub(super) struct Reader {
     ring: Ring,
     pub(super) pe: usize,
@@ -182,40 +229,56 @@ impl Reader {
     /// Whether the record `ahead` after the next one has come.
     #[inline(always)]
     pub(super) fn has(&self, ahead: u32) -> bool {
-        let record = self.ring.next.records.wrapping_add(ahead);
+        let record = self.ring.next.wrapping_add(ahead);
         self.ring.cell(record).stamp.load(Ordering::Acquire) == record.wrapping_add(1) // [stamp]
     }
 
-    /// The next record. Its payload lasts until [`release`](Self::release).
+    /// The next record. It lasts until [`consume`](Self::consume).
     ///
     /// # Safety
     /// It [`has`](Self::has) come.
     #[inline(always)]
-    pub(super) unsafe fn read<'a>(&mut self) -> (Header, &'a [u8]) {
-        let cell = self.ring.cell(self.ring.next.records);
+    pub(super) unsafe fn peek<'a>(&self) -> (&'a Header, &'a [u8]) {
+        let cell = self.ring.cell(self.ring.next);
         // SAFETY: the stamp has published all of these.
         unsafe {
-            let (header, len) = (*cell.header.get(), *cell.len.get() as usize);
-            let (payload, after) = self.ring.place(len);
-            self.ring.next = after;
-            (header, std::slice::from_raw_parts(payload, len))
+            let (len, mut payload) = (*cell.len.get() as usize, cell.payload.get().cast::<u8>());
+            if len > INLINE {
+                payload = payload.cast::<Crate>().read().start(self.ring.job);
+            }
+            (&*cell.header.get(), std::slice::from_raw_parts(payload, len))
         }
     }
 
-    /// Lets the sender reuse what has been read.
+    /// Moves past the next record, and lets the sender reuse its cell.
+    ///
+    /// # Safety
+    /// It [`has`](Self::has) come, and its payload is no longer in use.
     #[inline(always)]
-    pub(super) fn release(&self) {
-        let Position { records, bytes } = self.ring.next;
-        self.ring.consumed().store(u64::from(bytes) << 32 | u64::from(records), Ordering::Release); // [consumed]
+    pub(super) unsafe fn consume(&mut self, stock: &mut Stock) {
+        let cell = self.ring.cell(self.ring.next);
+        // SAFETY: the stamp has published the cell.
+        let (len, emptied) =
+            unsafe { (*cell.len.get() as usize, cell.payload.get().cast::<Crate>().read()) };
+        if len > INLINE {
+            let (word, bit) = self.ring.kept(self.ring.next);
+            let kept = if stock.keep(emptied, Crate::size_for(len)) { bit } else { 0 };
+            word.store(word.load(Ordering::Relaxed) & !bit | kept, Ordering::Relaxed);
+        }
+        self.ring.next = self.ring.next.wrapping_add(1);
+        self.ring.receipt().consumed.store(self.ring.next, Ordering::Release); // [consumed]
     }
 }
 
 /// The offset of pool memory that lasts as long as the job, with `raw` bytes and then `cleared` zeros.
-fn permanent(job: &'static Job, raw: usize, cleared: usize) -> Result<usize> {
-    let block = std::mem::ManuallyDrop::new(PoolBlock::new(job, raw + cleared, 4096)?);
+/// Without it no message could move, so the job ends if there is none.
+pub(super) fn permanent(job: &'static Job, raw: usize, cleared: usize) -> usize {
+    let block = PoolBlock::new(job, raw + cleared, if raw == 0 { 2 * LINE } else { 4096 });
+    let block =
+        block.unwrap_or_else(|cause| farside_runtime::fatal("making room for messages", cause));
     // SAFETY: the block is ours alone so far.
     unsafe { block.start().add(raw).write_bytes(0, cleared) };
-    Ok(block.offsets().start)
+    std::mem::ManuallyDrop::new(block).offsets().start
 }
 
 /// A count of the rings that lead to a rank, and then each neighbour's, as an offset or 0.
@@ -223,11 +286,11 @@ pub(super) struct Directory(&'static [AtomicUsize]);
 
 impl Directory {
     /// Makes this rank's.
-    pub(super) fn publish(job: &'static Job) -> Result<Self> {
+    pub(super) fn publish(job: &'static Job) -> Self {
         let len = (1 + job.neighbours().len()) * size_of::<usize>();
         let control = job.segments().control(job.rank()).expect("own segment is mapped");
-        control.anchor(Anchor::Messages).store(permanent(job, 0, len)?, Ordering::Release); // [directory]
-        Ok(Self::of(job, job.rank()).expect("it was just published"))
+        control.anchor(Anchor::Messages).store(permanent(job, 0, len), Ordering::Release); // [directory]
+        Self::of(job, job.rank()).expect("it was just published")
     }
 
     fn of(job: &'static Job, pe: usize) -> Option<Self> {
@@ -237,28 +300,19 @@ impl Directory {
         Some(Self(unsafe { std::slice::from_raw_parts(start.cast(), 1 + job.neighbours().len()) }))
     }
 
+    /// Whether there are more rings than so many.
     #[inline(always)]
-    fn words(&self) -> &[AtomicUsize] {
-        self.0
+    pub(super) fn has_more_than(&self, known: usize) -> bool {
+        self.0[0].load(Ordering::Acquire) > known // [rings]
     }
 
-    /// Adds the rings that are new to `readers`.
-    #[inline(always)]
-    pub(super) fn update(&self, job: &Job, readers: &mut Vec<Reader>) {
-        if self.0[0].load(Ordering::Acquire) > readers.len() {
-            self.discover(job, readers); // [rings]
-        }
-    }
-
-    #[cold]
-    fn discover(&self, job: &Job, readers: &mut Vec<Reader>) {
-        for (word, &pe) in self.0[1..].iter().zip(job.neighbours()) {
-            let offset = word.load(Ordering::Acquire); // [ring]
-            if offset != 0 {
-                word.store(0, Ordering::Relaxed);
-                let start = job.segments().address(pe, offset).expect("a neighbour is mapped");
-                readers.push(Reader { ring: Ring::at(job, start), pe });
-            }
-        }
+    /// The rings that are new since the last call.
+    pub(super) fn discover(&self, job: &'static Job) -> impl Iterator<Item = Reader> {
+        self.0[1..].iter().zip(job.neighbours()).filter_map(move |(word, &pe)| {
+            let offset = Some(word.load(Ordering::Acquire)).filter(|&offset| offset != 0)?; // [ring]
+            word.store(0, Ordering::Relaxed);
+            let start = job.segments().address(pe, offset).expect("a neighbour is mapped");
+            Some(Reader { ring: Ring::at(job, start), pe })
+        })
     }
 }

@@ -18,11 +18,20 @@ pub(super) enum State {
     Inactive,
     /// A receive that no message has matched.
     Posted,
-    /// A send that waits for its receive.
+    /// A send that waits for room, or for its receive.
     Offered,
     /// Past the point where it can be cancelled.
     Active,
+    /// A send that is done, but whose message can be withdrawn until it is matched.
+    Sent,
     Done,
+}
+
+impl State {
+    #[inline(always)]
+    pub(super) fn is_done(self) -> bool {
+        matches!(self, Self::Sent | Self::Done)
+    }
 }
 
 /// What few requests need.
@@ -49,7 +58,7 @@ pub(super) struct Slot {
     /// The bytes of the message that have been moved, and that will be.
     pub(super) moved: usize,
     pub(super) goal: usize,
-    /// For cancelling: its key, and a send's target.
+    /// What it is matched by, and the PE at the other end.
     pub(super) key: Key,
     pub(super) pe: usize,
     /// Whose handler gets its error.
@@ -71,6 +80,12 @@ impl Slots {
         let id = self.vacant.pop().unwrap_or_else(|| self.grow());
         self[id].state = state;
         id
+    }
+
+    /// The slot that [`take`](Self::take) would give, unless it would make one.
+    #[inline(always)]
+    pub(super) fn next(&self) -> Option<Id> {
+        self.vacant.last().copied()
     }
 
     #[cold]
@@ -106,7 +121,13 @@ impl Slots {
     /// Marks it as done, with the status and the error that it has.
     #[inline(always)]
     pub(super) fn complete(&mut self, id: Id) {
-        self[id].state = State::Done;
+        self.end(id, State::Done);
+    }
+
+    /// The same, in either of the states that are done.
+    #[inline(always)]
+    pub(super) fn end(&mut self, id: Id, state: State) {
+        self[id].state = state;
         if self[id].detached {
             self.release_detached(id);
         }
@@ -138,8 +159,20 @@ impl Slots {
 }
 
 impl Slot {
-    /// The target of a receive.
-    pub(super) const NOBODY: usize = usize::MAX;
+    /// The PE of a receive from any source.
+    pub(super) const ANYBODY: usize = usize::MAX;
+
+    /// Makes it a receive that no message has matched.
+    #[inline(always)]
+    pub(super) fn post(&mut self, pe: usize, key: Key, data: Data) {
+        (self.state, self.key, self.pe, self.data) = (State::Posted, key, pe, data);
+    }
+
+    /// Makes it a send whose message has left.
+    #[inline(always)]
+    pub(super) fn sent(&mut self, pe: usize, key: Key) {
+        (self.state, self.status, self.key, self.pe) = (State::Sent, Status::EMPTY, key, pe);
+    }
 
     #[inline(never)]
     fn clear(&mut self) {

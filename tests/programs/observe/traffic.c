@@ -85,6 +85,19 @@ static void steps(void)
     shmem_putmem(shmem_malloc(4096), local, me + 1, next);
 }
 
+/* Each kind of collective moves a different power of ten. */
+static void collectives(void)
+{
+    char *dest = shmem_malloc(100000 * npes), *source = shmem_calloc(100000, npes);
+    shmem_collectmem(SHMEM_TEAM_WORLD, dest, source, me + 1);
+    shmem_alltoallmem(SHMEM_TEAM_WORLD, dest, source, 10);
+    shmem_char_sum_reduce(SHMEM_TEAM_WORLD, dest, source, 100);
+    shmem_char_sum_inscan(SHMEM_TEAM_WORLD, dest, source, 1000);
+    shmem_team_t reversed;
+    shmem_team_split_strided(SHMEM_TEAM_WORLD, npes - 1, -1, npes, NULL, 0, &reversed);
+    shmem_broadcastmem(reversed, dest, source, 10000, 0);
+}
+
 static void again(void)
 {
     steps();
@@ -97,7 +110,7 @@ int main(int argc, char **argv)
 {
     start(SHMEM_THREAD_SINGLE);
 #define CASE(name) if (argc > 1 && !strcmp(argv[1], #name)) name(); else
-    CASE(own_counters) CASE(flood) CASE(crash) CASE(steps) CASE(again) ring();
+    CASE(own_counters) CASE(flood) CASE(crash) CASE(steps) CASE(collectives) CASE(again) ring();
     shmem_finalize();
     return 0;
 }

@@ -2,7 +2,7 @@ use crate::build;
 use farside_tests::{Run, routes};
 
 /// Runs on shared memory at several sizes, and then on each transport.
-fn passes_everywhere(name: &str, arguments: &[&str]) {
+pub fn passes_everywhere(name: &str, arguments: &[&str]) {
     let program = build(name, &["-pthread"]);
     for ranks in [1, 2, 3, 7] {
         program.on(ranks).args(arguments).run().succeeds();

@@ -1,6 +1,7 @@
 //! MPI programs on every route, and programs that were built for other libraries.
 
 mod building;
+mod endings;
 mod jobs;
 mod outside;
 

@@ -73,6 +73,26 @@ fn a_trace_and_its_report_agree_with_the_traffic() {
 }
 
 #[test]
+fn the_heat_map_shows_what_collectives_give_each_pe() {
+    let pairs = [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)];
+    for (name, bytes) in [
+        ("traffic", [1111, 1111, 112, 1112, 10_113, 10_113]),
+        ("mpi_collectives", [1002, 1003, 11, 13, 21, 22]),
+    ] {
+        let (program, folder) = (program(name, &[]), tempfile::tempdir().unwrap());
+        let mut job = program.on(3);
+        job.arg("collectives").env_remove("FARSIDE_PES_PER_NODE");
+        job.env("FARSIDE_TRACE", folder.path()).run().succeeds();
+        assert_eq!(report(folder.path(), &[]).succeeds().stderr, "");
+        let cell = |((from, to), bytes)| format!("[{from},{to},0,0,{bytes}]");
+        let cells: Vec<_> = pairs.into_iter().zip(bytes).map(cell).collect();
+        let page = page(folder.path());
+        let found = page.split_once("cells: [").unwrap().1.split_once("] }").unwrap().0;
+        assert_eq!(found, cells.join(","));
+    }
+}
+
+#[test]
 fn a_flood_of_calls_is_summed_in_bounded_memory_and_none_is_lost() {
     let folder = tempfile::tempdir().unwrap();
     program("traffic", &[]).on(1).arg("flood").env("FARSIDE_TRACE", folder.path()).run().succeeds();

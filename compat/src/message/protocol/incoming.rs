@@ -4,18 +4,45 @@ use super::*;
 use crate::message::slots::{Slot, State};
 use crate::{Data, Status, error};
 use farside_runtime::observe::{self, Flow};
+use farside_runtime::shm;
 
 /// A message that no receive has matched yet.
 pub(in crate::message) struct Message {
-    pe: usize,
+    pub(super) pe: usize,
     pub(in crate::message) len: usize,
+    pub(super) name: Id,
+    /// The send that waits to be accepted, or [`NAMELESS`].
+    pub(super) send: Id,
     body: Body,
 }
 
 enum Body {
     Short([u8; SHORT]),
     Long(Vec<u8>),
-    Offer { send: Id, place: usize },
+    /// Still with the sender: at this offset in its segment, or [`PRIVATE`].
+    Offered(usize),
+}
+
+impl Body {
+    /// A copy of the `first` piece of `len` bytes, with room for the rest.
+    fn start(len: usize, first: &[u8]) -> Self {
+        if len <= SHORT {
+            let mut bytes = [0; SHORT];
+            bytes[..len].copy_from_slice(first);
+            return Self::Short(bytes);
+        }
+        let mut bytes = Vec::with_capacity(len);
+        bytes.extend_from_slice(first);
+        Self::Long(bytes)
+    }
+}
+
+impl Header {
+    /// The send that waits until this eager message is matched, or [`NAMELESS`].
+    #[inline(always)]
+    fn waiting_send(&self) -> Id {
+        if self.is(Kind::Confirm) { self.number } else { NAMELESS }
+    }
 }
 
 const SHORT: usize = 32;
@@ -27,8 +54,7 @@ impl Slot {
     #[inline(always)]
     fn matched(&mut self, pe: usize, key: Key, len: usize) -> usize {
         let fits = len.min(self.data.len());
-        // Collectives have the odd contexts.
-        if key.context & 1 == 0 {
+        if !key.is_collective() {
             observe::transfer(Flow::Receive, pe, fits);
         }
         if fits < len {
@@ -39,21 +65,30 @@ impl Slot {
     }
 
     #[cold]
-    fn truncated(&mut self, Key { source, tag, .. }: Key, len: usize) {
-        let room = self.data.len();
-        self.error = Some(error!(
-            ERR_TRUNCATE,
-            "the message from rank {source} with tag {tag} has {len} bytes, but the buffer holds {room}"
-        ));
+    fn truncated(&mut self, key: Key, len: usize) {
+        let (room, Key { source, tag, .. }) = (self.data.len(), key);
+        self.error = Some(if key.is_collective() {
+            error!(ERR_TRUNCATE, "PE {source} sent {len} bytes where {room} were due")
+        } else {
+            error!(
+                ERR_TRUNCATE,
+                "the message from rank {source} with tag {tag} has {len} bytes, but the buffer holds {room}"
+            )
+        });
     }
 }
 
 impl Engine {
-    /// Starts the receive `id`.
+    /// Starts the receive `id`, for a message from `pe` or from [`Slot::ANYBODY`].
     #[inline(always)]
-    pub(in crate::message) unsafe fn receive_as(&mut self, id: Id, key: Key, data: Data) {
-        let slot = &mut self.slots[id];
-        (slot.state, slot.key, slot.pe, slot.data) = (State::Posted, key, Slot::NOBODY, data);
+    pub(in crate::message) unsafe fn receive_as(
+        &mut self,
+        id: Id,
+        pe: usize,
+        key: Key,
+        data: Data,
+    ) {
+        self.slots[id].post(pe, key, data);
         match self.unexpected.take(key) {
             None => self.posted.push(key, id),
             Some((key, message)) => self.accept(id, key, message),
@@ -62,25 +97,21 @@ impl Engine {
 
     /// Starts a receive.
     #[inline(always)]
-    pub(crate) unsafe fn receive(&mut self, key: Key, data: Data) -> Id {
+    pub(crate) unsafe fn receive(&mut self, pe: usize, key: Key, data: Data) -> Id {
         let id = self.slots.take(State::Posted);
         // SAFETY: the caller's promise.
-        unsafe { self.receive_as(id, key, data) };
+        unsafe { self.receive_as(id, pe, key, data) };
         id
     }
 
     /// Gives `message` to the receive `id`, which has its buffer.
     #[inline(never)]
-    pub(in crate::message) fn accept(
-        &mut self,
-        id: Id,
-        key: Key,
-        Message { pe, len, body }: Message,
-    ) {
-        let (send, place) = match body {
-            Body::Short(bytes) => return self.begin_eager(id, pe, key, len, &bytes[..len]),
-            Body::Long(bytes) => return self.begin_eager(id, pe, key, len, &bytes),
-            Body::Offer { send, place } => (send, place),
+    pub(in crate::message) fn accept(&mut self, id: Id, key: Key, message: Message) {
+        let Message { pe, len, send, .. } = message;
+        let place = match message.body {
+            Body::Short(bytes) => return self.begin_eager(id, (pe, send), key, len, &bytes[..len]),
+            Body::Long(bytes) => return self.begin_eager(id, (pe, send), key, len, &bytes),
+            Body::Offered(place) => place,
         };
         let slot = &mut self.slots[id];
         (slot.state, slot.moved, slot.goal) = (State::Active, 0, slot.matched(pe, key, len));
@@ -97,20 +128,42 @@ impl Engine {
         if wanted == 0 {
             self.slots.complete(id);
         }
-        self.control(pe, Header::plain(ACCEPT, send), [id as usize, wanted]);
+        self.control(pe, Header::plain(Kind::Accept, send), [id as usize, wanted, 0]);
     }
 
+    /// Gives the receive `id` the `first` piece of an eager message, for which `send` may wait.
     #[inline(always)]
-    fn begin_eager(&mut self, id: Id, pe: usize, key: Key, len: usize, first: &[u8]) {
+    fn begin_eager(&mut self, id: Id, (pe, send): (usize, Id), key: Key, len: usize, first: &[u8]) {
+        if send != NAMELESS {
+            self.control(pe, Header::plain(Kind::Accept, send), [0; 3]);
+        }
         let slot = &mut self.slots[id];
         slot.matched(pe, key, len);
         (slot.state, slot.moved, slot.goal) = (State::Active, 0, len);
         self.fill(id, first);
+        self.repay(pe, len);
+    }
+
+    /// Notes that an eager message of `len` bytes takes no room any more.
+    #[inline(always)]
+    fn repay(&mut self, pe: usize, len: usize) {
         let peer = &mut self.peers[pe];
         peer.owed += len + OVERHEAD;
         if peer.owed >= self.refund {
-            let owed = std::mem::take(&mut peer.owed);
-            self.control(pe, Header::plain(CREDIT, owed as u32), [0; 2]);
+            self.return_credit(pe);
+        }
+    }
+
+    #[cold]
+    fn return_credit(&mut self, pe: usize) {
+        let owed = std::mem::take(&mut self.peers[pe].owed);
+        self.control(pe, Header::plain(Kind::Credit, owed as u32), [0; 3]);
+    }
+
+    /// Drops a message that its sender has withdrawn.
+    pub(super) fn discard(&mut self, message: Message) {
+        if !matches!(message.body, Body::Offered(_)) {
+            self.repay(message.pe, message.len);
         }
     }
 
@@ -121,110 +174,155 @@ impl Engine {
         let (start, room) = (slot.moved, slot.data.len());
         slot.moved += piece.len();
         // SAFETY: whoever started the receive vouched for its buffer until it completes.
-        unsafe { slot.data.write(start.min(room)..slot.moved.min(room), piece.as_ptr()) };
+        unsafe {
+            let (start, end) = (start.min(room), slot.moved.min(room));
+            match slot.data.as_dense() {
+                Some(buffer) => shm::fetch(buffer.wrapping_add(start), piece.as_ptr(), end - start),
+                None => slot.data.write(start..end, piece.as_ptr()),
+            }
+        }
         if slot.moved == slot.goal {
             self.slots.complete(id);
         }
+    }
+
+    /// The reader of the ring from `pe`, if the engine has nothing to do but wait there for a
+    /// message of one piece.
+    #[inline(always)]
+    pub(in crate::message) fn idle_reader(&self, pe: usize, room: usize) -> Option<usize> {
+        let idle = (room <= PIECE) & self.posted.is_empty() & self.unexpected.is_empty();
+        self.peers[pe].reader.filter(|_| idle & self.behind.is_empty() & self.tasks.is_empty())
+    }
+
+    #[inline(always)]
+    pub(in crate::message) fn has_record(&self, reader: usize) -> bool {
+        self.readers[reader].has(0)
+    }
+
+    /// Receives the next record of a ring, if that is a whole message that matches and fits.
+    ///
+    /// # Safety
+    /// It [has](Self::has_record) come, no receive is posted, and `start` has `room`.
+    #[inline(always)]
+    pub(in crate::message) unsafe fn receive_short(
+        &mut self,
+        reader: usize,
+        wanted: Key,
+        start: *mut u8,
+        room: usize,
+    ) -> Option<Status> {
+        let reader = &mut self.readers[reader];
+        // SAFETY: the caller's promise.
+        let (header, payload) = unsafe { reader.peek() };
+        let (pe, len) = (reader.pe, payload.len());
+        if !(header.is(Kind::Eager)
+            && header.len() == len
+            && len <= room
+            && wanted.accepts(header.key))
+        {
+            return None;
+        }
+        // SAFETY: as above.
+        unsafe {
+            shm::fetch(start, payload.as_ptr(), len);
+            reader.consume(&mut self.stock);
+        }
+        self.repay(pe, len);
+        Some(Status::new(header.key.source, header.key.tag, len))
     }
 
     /// Takes records from a ring. After the first it leaves an unexpected message there, where its
     /// receive may yet find it without a copy.
     #[inline(never)]
     pub(super) fn drain(&mut self, index: usize) -> bool {
-        let mut reader = self.readers[index];
-        let (pe, mut taken) = (reader.pe, 0);
-        while taken < TURN && reader.has(0) {
-            let before = reader;
+        let (pe, mut taken) = (self.readers[index].pe, 0);
+        while taken < TURN && self.has_record(index) {
             // SAFETY: it has come.
-            let (header, payload) = unsafe { reader.read() };
-            let len = header.number as usize;
-            if header.kind != EAGER {
+            let (header, payload) = unsafe { self.readers[index].peek() };
+            let (key, len) = (header.key, header.len());
+            if !header.is(Kind::Eager) && !header.is(Kind::Confirm) {
                 self.handle(pe, header, payload);
-            } else if let Some((_, id)) = self.posted.take(header.key) {
+            } else if let Some((_, id)) = self.posted.take(key) {
                 self.peers[pe].filling = id;
-                self.begin_eager(id, pe, header.key, len, payload);
-            } else if taken == 0 && before.has(len.saturating_sub(1) as u32 / PIECE as u32) {
+                self.begin_eager(id, (pe, header.waiting_send()), key, len, payload);
+            } else if taken == 0
+                && self.readers[index].has((len.saturating_sub(1) / piece_for(len)) as u32)
+            {
                 // SAFETY: all of its pieces have come.
-                self.keep(pe, header, payload, || unsafe { reader.read().1 });
+                unsafe { self.keep_pieces(index) };
             } else {
-                reader = before;
                 break;
             }
-            reader.release();
+            // SAFETY: it has been dealt with.
+            unsafe { self.readers[index].consume(&mut self.stock) };
             taken += 1;
+            // A look at the next cell would take its line from the sender, who is about to write it.
+            if self.posted.is_empty() && len == payload.len() {
+                break;
+            }
         }
-        self.readers[index] = reader;
         taken != 0
     }
 
-    /// Keeps an unexpected eager message.
+    /// Keeps the unexpected eager message that a ring has whole, and moves on to its last piece.
     #[inline(never)]
-    fn keep<'a>(
-        &mut self,
-        pe: usize,
-        header: Header,
-        first: &[u8],
-        mut more: impl FnMut() -> &'a [u8],
-    ) {
-        let len = header.number as usize;
-        let body = if len <= SHORT {
-            let mut bytes = [0; SHORT];
-            bytes[..len].copy_from_slice(first);
-            Body::Short(bytes)
-        } else {
-            let mut bytes = Vec::with_capacity(len);
-            bytes.extend_from_slice(first);
-            while bytes.len() < len {
-                bytes.extend_from_slice(more());
+    unsafe fn keep_pieces(&mut self, index: usize) {
+        let reader = &mut self.readers[index];
+        // SAFETY: the caller's promise, and each piece is copied before it is consumed.
+        unsafe {
+            let (&header, first) = reader.peek();
+            let (pe, mut body) = (reader.pe, Body::start(header.len(), first));
+            while let Body::Long(bytes) = &mut body
+                && bytes.len() < header.len()
+            {
+                reader.consume(&mut self.stock);
+                bytes.extend_from_slice(reader.peek().1);
             }
-            Body::Long(bytes)
-        };
-        self.unexpected.push(header.key, Message { pe, len, body });
+            self.keep(pe, header, body);
+        }
+    }
+
+    fn keep(&mut self, pe: usize, header: Header, body: Body) {
+        let (len, name, send) = (header.len(), header.number, header.waiting_send());
+        self.unexpected.push(header.key, Message { pe, len, name, send, body });
     }
 
     /// Acts on a record. An eager one is whole.
     #[inline(never)]
-    pub(in crate::message) fn handle(&mut self, pe: usize, header: Header, payload: &[u8]) {
-        let Header { key, kind, number } = header;
-        let words = || bytemuck::pod_read_unaligned::<[usize; 2]>(payload);
-        match kind {
-            EAGER => match self.posted.take(key) {
-                Some((_, id)) => self.begin_eager(id, pe, key, number as usize, payload),
-                None => self.keep(pe, header, payload, || unreachable!("the message is whole")),
+    pub(in crate::message) fn handle(&mut self, pe: usize, &header: &Header, payload: &[u8]) {
+        let Header { key, number, .. } = header;
+        let words = || bytemuck::pod_read_unaligned::<Words>(payload);
+        match header.kind() {
+            Kind::Eager | Kind::Confirm => match self.posted.take(key) {
+                Some((_, id)) => {
+                    self.begin_eager(id, (pe, header.waiting_send()), key, header.len(), payload)
+                }
+                None => self.keep(pe, header, Body::start(header.len(), payload)),
             },
-            MORE => self.fill(self.peers[pe].filling, payload),
-            STREAM => self.fill(number, payload),
-            OFFER => {
-                let [len, place] = words();
-                let message = Message { pe, len, body: Body::Offer { send: number, place } };
+            Kind::More => self.fill(self.peers[pe].filling, payload),
+            Kind::Stream => self.fill(number, payload),
+            Kind::Offer => {
+                let [len, place, send] = words();
+                let body = Body::Offered(place);
+                let message = Message { pe, len, name: number, send: send as Id, body };
                 match self.posted.take(key) {
                     Some((_, id)) => self.accept(id, key, message),
                     None => self.unexpected.push(key, message),
                 }
             }
-            ACCEPT => {
-                let ([receive, wanted], slot) = (words(), &mut self.slots[number]);
+            Kind::Accept => {
+                let ([receive, wanted, _], slot) = (words(), &mut self.slots[number]);
                 (slot.state, slot.moved, slot.goal) = (State::Active, 0, wanted);
                 if wanted == 0 {
                     return self.slots.complete(number);
                 }
                 self.emit(pe, Outgoing::Stream { send: number, receive: receive as Id });
             }
-            WITHDRAW => {
-                let meant = |message: &Message| {
-                    message.pe == pe
-                        && matches!(message.body, Body::Offer { send, .. } if send == number)
-                };
-                if self.unexpected.withdraw(key, meant).is_some() {
-                    self.control(pe, Header::plain(WITHDRAWN, number), [0; 2]);
-                }
-            }
-            WITHDRAWN => {
-                self.slots[number].status.set_cancelled(true);
-                self.slots.complete(number);
-            }
-            CREDIT => self.peers[pe].credit += number as usize,
-            _ => unreachable!("record of kind {kind} from rank {pe}"),
+            Kind::Credit => self.peers[pe].credit += number as usize,
+            Kind::Withdraw => self.on_withdraw(pe, header, words()),
+            Kind::Withdrawn => self.on_withdrawn(number, words()),
+            Kind::Watch => self.on_watch(pe),
+            Kind::Farewell => self.on_farewell(pe),
         }
     }
 }

@@ -1,65 +1,113 @@
 //! What ranks say to each other. Records between two ranks arrive in order, on either route.
 //!
 //! A short message goes at once: `Eager`, and on a node `More` for its further pieces, so that the
-//! receiver copies one piece while the sender copies the next. Any other is announced by an `Offer`.
-//! Its receive answers `Accept`, and the sender streams `Stream` records. If the receiver can address
-//! the sender's buffer it copies the message itself, and accepts 0 bytes. Both kinds of first record
-//! are matched in the order of their arrival, which keeps MPI's order.
+//! receiver copies one piece while the sender copies the next. A synchronous one is `Confirm`, which
+//! its receive answers with `Accept`. Any other is announced by an `Offer`. Its receive answers
+//! `Accept`, and the sender streams `Stream` records. If the receiver can address the sender's buffer
+//! it copies the message itself, and accepts 0 bytes. All kinds of first record are matched in the
+//! order of their arrival, which keeps MPI's order.
 //!
 //! Eager messages use up credit, which the receiver returns as they are matched. A sender without
 //! credit makes offers, so a flood holds the sender back and never blocks other messages.
 
+mod cancel;
+mod farewell;
 mod incoming;
 mod outgoing;
 
 pub(super) use incoming::Message;
 
+use super::crates::{self, Stock};
 use super::matching::{Key, Queue};
 use super::network;
 use super::ring::{Directory, Reader, Writer};
 use super::slots::{Id, Slots};
-use crate::Result;
+
 use bytemuck::{Pod, Zeroable};
 use farside_runtime::Job;
 use outgoing::Outgoing;
 use std::collections::VecDeque;
 
-// What `Header::number` holds, and the payload.
-/// The message's length; its first piece.
-const EAGER: u32 = 0;
-/// Nothing; the next piece.
-const MORE: u32 = 1;
-/// The send; its length, and its offset in the sender's segment or [`PRIVATE`].
-const OFFER: u32 = 2;
-/// The send; the receive, and the bytes that it wants.
-const ACCEPT: u32 = 3;
-/// The receive; the next piece.
-const STREAM: u32 = 4;
-/// A send whose offer is to be dropped, if it is not matched yet.
-const WITHDRAW: u32 = 5;
-/// A send whose offer was dropped.
-const WITHDRAWN: u32 = 6;
-/// Credit that is returned.
-const CREDIT: u32 = 7;
+/// What a record is. Each says what [`Header::number`] holds, and then the payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+enum Kind {
+    /// The message's name; its first piece.
+    Eager,
+    /// The same, and the name is a send that waits to be accepted.
+    Confirm,
+    /// Nothing; the next piece.
+    More,
+    /// The message's name; its length, its offset in the sender's segment or [`PRIVATE`], and its send.
+    Offer,
+    /// The send; the receive, and the bytes that it wants.
+    Accept,
+    /// The receive; the next piece.
+    Stream,
+    /// Credit that is returned.
+    Credit,
+    /// See [`cancel`].
+    Withdraw,
+    Withdrawn,
+    /// See [`farewell`].
+    Watch,
+    Farewell,
+}
 
+/// The name of a message that no request stands for, so that it cannot be cancelled.
+pub(super) const NAMELESS: Id = Id::MAX;
+/// What [`Header`] has room for.
+const LONGEST_EAGER: usize = (1 << 24) - 1;
 const PRIVATE: usize = usize::MAX;
 /// The credit that a message takes besides its bytes.
 const OVERHEAD: usize = 96;
-/// The length of a piece of an eager message on a node.
+/// The shortest piece into which a message is cut on a node.
 const PIECE: usize = 8 << 10;
+
+/// The length of the pieces of a message on a node. Each costs about a cache miss, and the first is
+/// copied in while nothing is copied out.
+#[inline(always)]
+fn piece_for(len: usize) -> usize {
+    (len / 8).next_power_of_two().clamp(PIECE, crates::LARGEST)
+}
 
 /// The front of every record.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Header {
     key: Key,
-    kind: u32,
+    /// The kind in the low byte, and above it the length of an eager message.
+    kind_and_len: u32,
     number: u32,
 }
 
+/// The payload of a record that carries no data.
+type Words = [usize; 3];
+
 impl Header {
-    fn plain(kind: u32, number: u32) -> Self {
-        Self { key: Key::default(), kind, number }
+    #[inline(always)]
+    fn new(kind: Kind, key: Key, number: u32, len: usize) -> Self {
+        Self { key, kind_and_len: kind as u32 | (len as u32) << 8, number }
+    }
+
+    fn plain(kind: Kind, number: u32) -> Self {
+        Self::new(kind, Key::default(), number, 0)
+    }
+
+    #[inline(always)]
+    fn is(&self, kind: Kind) -> bool {
+        self.kind_and_len as u8 == kind as u8
+    }
+
+    fn kind(&self) -> Kind {
+        use Kind::*;
+        [Eager, Confirm, More, Offer, Accept, Stream, Credit, Withdraw, Withdrawn, Watch, Farewell]
+            [self.kind_and_len as u8 as usize]
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.kind_and_len as usize >> 8
     }
 }
 
@@ -72,6 +120,8 @@ enum Route {
 
 struct Peer {
     route: Route,
+    /// Which of the readers is for its ring.
+    reader: Option<usize>,
     /// The longest eager message.
     longest: usize,
     /// What this rank may still send eagerly.
@@ -82,6 +132,7 @@ struct Peer {
     filling: Id,
     /// What did not fit the ring yet, in order.
     backlog: VecDeque<Outgoing>,
+    watch: farewell::Watch,
 }
 
 /// The state of all messages and requests.
@@ -89,6 +140,7 @@ pub struct Engine {
     job: &'static Job,
     peers: Vec<Peer>,
     directory: Directory,
+    stock: Stock,
     readers: Vec<Reader>,
     /// The peers that have a backlog.
     behind: Vec<usize>,
@@ -96,6 +148,9 @@ pub struct Engine {
     refund: usize,
     /// Set inside the network's callback, which must not send.
     pub(super) muted: bool,
+    /// Set for a wait that should look whether its peer has finalized.
+    pub(super) overdue: bool,
+    stage: farewell::Stage,
     pub(super) slots: Slots,
     pub(super) posted: Queue<Id, false>,
     pub(super) unexpected: Queue<Message, true>,
@@ -104,36 +159,56 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub(super) fn new(job: &'static Job) -> Result<Self> {
+    pub(super) fn new(job: &'static Job) -> Self {
         let credit = ((128 << 20) / job.size()).clamp(1 << 20, 32 << 20);
         let peer = |pe| {
             let near = job.segments().control(pe).is_some();
             let (route, longest) = if near {
                 (Route::Unused, Writer::longest(job))
             } else {
-                (Route::Network, network::longest())
+                (Route::Network, network::longest().min(LONGEST_EAGER))
             };
-            Peer { route, longest, credit, owed: 0, filling: 0, backlog: VecDeque::new() }
+            let (backlog, watch) = Default::default();
+            Peer { route, reader: None, longest, credit, owed: 0, filling: 0, backlog, watch }
         };
-        Ok(Self {
+        Self {
             job,
             peers: (0..job.size()).map(peer).collect(),
-            directory: Directory::publish(job)?,
+            directory: Directory::publish(job),
+            stock: Stock::new(job),
             readers: Vec::new(),
             behind: Vec::new(),
             refund: credit / 4,
             muted: false,
+            overdue: false,
+            stage: farewell::Stage::Running,
             slots: Slots::default(),
             posted: Queue::new(),
             unexpected: Queue::new(),
             tasks: Vec::new(),
-        })
+        }
+    }
+
+    #[cold]
+    fn add_readers(&mut self) {
+        for reader in self.directory.discover(self.job) {
+            self.peers[reader.pe].reader = Some(self.readers.len());
+            self.readers.push(reader);
+        }
     }
 
     /// Moves whatever can be moved without waiting, and returns whether anything was.
     #[inline]
     pub(super) fn progress(&mut self) -> bool {
-        self.directory.update(self.job, &mut self.readers);
+        self.move_messages() | (!self.tasks.is_empty() && self.run_tasks())
+    }
+
+    /// The same without running tasks, so that a task may call it.
+    #[inline(always)]
+    pub(crate) fn move_messages(&mut self) -> bool {
+        if self.directory.has_more_than(self.readers.len()) {
+            self.add_readers();
+        }
         let mut moved = false;
         for index in 0..self.readers.len() {
             if self.readers[index].has(0) {
@@ -146,9 +221,7 @@ impl Engine {
         if !self.behind.is_empty() {
             moved |= self.catch_up();
         }
-        if !self.tasks.is_empty() {
-            moved |= self.run_tasks();
-        }
+
         moved
     }
 }

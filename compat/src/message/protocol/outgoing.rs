@@ -3,154 +3,215 @@
 use super::*;
 use crate::message::slots::State;
 use crate::{Data, Status};
+use farside_runtime::shm;
+use std::ops::Range;
 
-/// The length of a streamed piece on a node.
-const STREAM_PIECE: usize = 32 << 10;
+/// The length of a streamed piece between nodes.
+const NETWORK_PIECE: usize = 4 << 20;
 
 /// Something that waits for room.
 #[derive(Clone, Copy)]
 pub(super) enum Outgoing {
-    Control(Header, [usize; 2]),
-    Eager(Id),
-    Stream { send: Id, receive: Id },
+    Control(Header, Words),
+    /// The first record's header, and the send.
+    Eager(Header, Id),
+    Stream {
+        send: Id,
+        receive: Id,
+    },
 }
 
-impl Route {
-    /// Sends a whole eager message, or nothing.
+/// The way to one peer.
+struct Way<'a> {
+    pe: usize,
+    route: &'a mut Route,
+    stock: &'a mut Stock,
+}
+
+impl Way<'_> {
+    /// Sends these `bytes` of `data` as one record, or nothing. An `urgent` one does not wait for company.
     #[inline(always)]
-    unsafe fn eager(&mut self, pe: usize, key: Key, data: &Data, urgent: bool) -> bool {
-        let len = data.len();
-        let header = Header { key, kind: EAGER, number: len as u32 };
-        // SAFETY: the caller vouches for the buffer, and the ring has room.
-        unsafe {
-            match self {
-                Self::Ring(ring) if len <= PIECE => {
-                    let fits = ring.has_room(1, len, PIECE);
-                    if fits {
-                        ring.write(header, len, |payload| data.export(0..len, payload));
-                    }
-                    fits
-                }
-                Self::Ring(ring) => Self::eager_pieces(ring, header, data),
-                Self::Network => {
-                    network::post(pe, header, data, 0..len, urgent);
-                    true
-                }
-                Self::Unused => false,
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn eager_pieces(ring: &mut Writer, mut header: Header, data: &Data) -> bool {
-        let fits = ring.has_room(data.len().div_ceil(PIECE), data.len(), PIECE);
-        for start in (0..data.len()).step_by(PIECE).filter(|_| fits) {
-            let bytes = start..data.len().min(start + PIECE);
-            // SAFETY: the caller vouches for the buffer, and the ring has room.
-            unsafe { ring.write(header, bytes.len(), |payload| data.export(bytes, payload)) };
-            header.kind = MORE;
-        }
-        fits
-    }
-
-    /// Sends one record with as many of these bytes as suits the route, and returns how many.
-    unsafe fn piece(
+    unsafe fn record(
         &mut self,
-        pe: usize,
         header: Header,
         data: &Data,
-        bytes: std::ops::Range<usize>,
-        longest: usize,
-    ) -> usize {
-        let most = if matches!(self, Self::Network) { 4 << 20 } else { longest.min(STREAM_PIECE) };
-        let len = bytes.len().min(most);
-        let bytes = bytes.start..bytes.start + len;
+        bytes: Range<usize>,
+        urgent: bool,
+    ) -> bool {
+        let len = bytes.end - bytes.start;
         // SAFETY: the caller vouches for the buffer, and the ring has room.
         unsafe {
-            match self {
-                Self::Ring(ring) => {
-                    if !ring.has_room(1, len, most) {
-                        return 0;
+            match self.route {
+                Route::Ring(ring) => {
+                    if !ring.has_room(self.stock, 1, len) {
+                        return false;
                     }
-                    ring.write(header, len, |payload| data.export(bytes, payload));
+                    ring.write(
+                        self.stock,
+                        header,
+                        len,
+                        #[inline(always)]
+                        |payload| data.export(bytes, payload),
+                    );
                 }
-                Self::Network => network::post(pe, header, data, bytes, true),
-                Self::Unused => return 0,
+                Route::Network => network::post(self.pe, header, data, bytes, urgent),
+                Route::Unused => return false,
             }
         }
-        len
+        true
     }
+
+    /// Sends a whole eager message, or nothing.
+    #[inline(always)]
+    unsafe fn eager(&mut self, header: Header, data: &Data, urgent: bool) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.route {
+                Route::Ring(ring) if data.len() > PIECE => pieces(ring, self.stock, header, data),
+                _ => self.record(header, data, 0..data.len(), urgent),
+            }
+        }
+    }
+}
+
+/// Sends all pieces of an eager message on a node, or none.
+#[inline(never)]
+unsafe fn pieces(ring: &mut Writer, stock: &mut Stock, mut header: Header, data: &Data) -> bool {
+    let piece = piece_for(data.len());
+    let fits = ring.has_room(stock, data.len().div_ceil(piece), piece);
+    for start in (0..data.len()).step_by(piece).filter(|_| fits) {
+        let bytes = start..data.len().min(start + piece);
+        // SAFETY: the caller vouches for the buffer, and the ring has room.
+        unsafe { ring.write(stock, header, bytes.len(), |payload| data.export(bytes, payload)) };
+        header = Header::plain(Kind::More, 0);
+    }
+    fits
 }
 
 impl Engine {
     /// Sends a message at once if that is possible. An `urgent` one does not wait for company.
     #[inline(always)]
-    pub(crate) unsafe fn try_send(
+    pub(in crate::message) unsafe fn try_send(
         &mut self,
         pe: usize,
-        key: Key,
+        label: (Key, Id),
         data: &Data,
         urgent: bool,
     ) -> bool {
-        let (peer, cost) = (&mut self.peers[pe], data.len() + OVERHEAD);
-        let allowed = data.len() <= peer.longest && cost <= peer.credit && peer.backlog.is_empty();
         // SAFETY: the caller's promise.
-        let sent = allowed && unsafe { peer.route.eager(pe, key, data, urgent) };
+        self.on_credit(
+            pe,
+            label,
+            data.len(),
+            #[inline(always)]
+            |mut way, header| unsafe { way.eager(header, data, urgent) },
+        )
+    }
+
+    /// The same for `len` bytes at `start`, if they are one piece for a ring.
+    #[inline(always)]
+    pub(in crate::message) unsafe fn send_short(
+        &mut self,
+        pe: usize,
+        label: (Key, Id),
+        start: *const u8,
+        len: usize,
+    ) -> Option<()> {
+        self.on_credit(
+            pe,
+            label,
+            len,
+            #[inline(always)]
+            |Way { route, stock, .. }, header| {
+                let Route::Ring(ring) = route else { return false };
+                let fits = len <= PIECE && ring.has_room(stock, 1, len);
+                if fits {
+                    // SAFETY: the caller vouches for the buffer, and the ring has room.
+                    unsafe {
+                        ring.write(
+                            stock,
+                            header,
+                            len,
+                            #[inline(always)]
+                            |payload| shm::overwrite(payload, start, len),
+                        )
+                    };
+                }
+                fits
+            },
+        )
+        .then_some(())
+    }
+
+    /// Lets `send` try an eager message of `len` bytes if one may go now, and charges for it.
+    #[inline(always)]
+    fn on_credit(
+        &mut self,
+        pe: usize,
+        (key, name): (Key, Id),
+        len: usize,
+        send: impl FnOnce(Way, Header) -> bool,
+    ) -> bool {
+        let (peer, cost) = (&mut self.peers[pe], len + OVERHEAD);
+        let allowed = len <= peer.longest && cost <= peer.credit && peer.backlog.is_empty();
+        let way = Way { pe, route: &mut peer.route, stock: &mut self.stock };
+        let sent = allowed && send(way, Header::new(Kind::Eager, key, name, len));
         if sent {
             peer.credit -= cost;
         }
         sent
     }
 
-    /// Starts the send `id`. A `synchronous` one completes only once it is matched.
+    /// Starts the send `id`. A `synchronous` one completes only once it is matched, and has its own `name`.
     #[inline(never)]
     pub(in crate::message) unsafe fn send_as(
         &mut self,
         id: Id,
         pe: usize,
-        key: Key,
+        (key, name): (Key, Id),
         data: Data,
         synchronous: bool,
     ) {
         let (peer, slot, len) = (&mut self.peers[pe], &mut self.slots[id], data.len());
         (slot.status, slot.key, slot.pe, slot.data) = (Status::EMPTY, key, pe, data);
+        slot.state = State::Offered;
+        if len <= peer.longest && len + OVERHEAD <= peer.credit {
+            peer.credit -= len + OVERHEAD;
+            let kind = if synchronous { Kind::Confirm } else { Kind::Eager };
+            return self.emit(pe, Outgoing::Eager(Header::new(kind, key, name, len), id));
+        }
         let start = slot.data.as_dense().filter(|_| !matches!(peer.route, Route::Network));
         let place = match start {
             Some(start) if pe == self.job.rank() => Some(start.expose_provenance()),
             _ => start.and_then(|start| self.job.shared_offset_of(start, len)),
         };
-        if !synchronous && len <= peer.longest && len + OVERHEAD <= peer.credit {
-            peer.credit -= len + OVERHEAD;
-            slot.state = State::Active;
-            return self.emit(pe, Outgoing::Eager(id));
-        }
-        slot.state = State::Offered;
-        self.control(pe, Header { key, kind: OFFER, number: id }, [len, place.unwrap_or(PRIVATE)]);
+        let words = [len, place.unwrap_or(PRIVATE), id as usize];
+        self.control(pe, Header::new(Kind::Offer, key, name, 0), words);
     }
 
-    /// Starts a send, and returns its request unless it is done already.
+    /// Starts a send for the request `name`, and returns a send of its own unless it is done already.
     #[inline]
-    pub(crate) unsafe fn send(&mut self, pe: usize, key: Key, data: Data) -> Option<Id> {
+    pub(crate) unsafe fn send(
+        &mut self,
+        pe: usize,
+        key: Key,
+        name: Option<Id>,
+        data: Data,
+    ) -> Option<Id> {
+        let label = (key, name.unwrap_or(NAMELESS));
         // SAFETY: the caller's promise.
         unsafe {
-            if self.try_send(pe, key, &data, true) {
+            if self.try_send(pe, label, &data, true) {
                 return None;
             }
             let id = self.slots.take(State::Active);
-            self.send_as(id, pe, key, data, false);
+            self.send_as(id, pe, label, data, false);
             Some(id)
         }
     }
 
-    /// Asks the receiver to drop the offer of `id`.
-    pub(in crate::message) fn withdraw(&mut self, id: Id) {
-        let slot = &mut self.slots[id];
-        slot.state = State::Active;
-        let (pe, header) = (slot.pe, Header { key: slot.key, kind: WITHDRAW, number: id });
-        self.control(pe, header, [0; 2]);
-    }
-
-    pub(super) fn control(&mut self, pe: usize, header: Header, words: [usize; 2]) {
+    #[inline(never)]
+    pub(super) fn control(&mut self, pe: usize, header: Header, words: Words) {
         self.emit(pe, Outgoing::Control(header, words));
     }
 
@@ -169,38 +230,43 @@ impl Engine {
     fn push(&mut self, pe: usize, outgoing: Outgoing, moved: &mut bool) -> bool {
         let Peer { route, longest, .. } = &mut self.peers[pe];
         if matches!(route, Route::Unused) {
-            let ring = Writer::connect(self.job, pe);
-            let ring =
-                ring.unwrap_or_else(|cause| farside_runtime::fatal("sending a message", cause));
-            *route = ring.map_or(Route::Unused, Route::Ring);
+            *route = Writer::connect(self.job, pe).map_or(Route::Unused, Route::Ring);
         }
+        let (near, mut way) =
+            (!matches!(route, Route::Network), Way { pe, route, stock: &mut self.stock });
         // SAFETY: whoever started a send vouched for its buffer until it completes.
-        let finished = unsafe {
+        let sent = unsafe {
             match outgoing {
                 Outgoing::Control(header, mut words) => {
                     let data = Data::dense(words.as_mut_ptr().cast(), size_of_val(&words));
-                    let sent = route.piece(pe, header, &data, 0..data.len(), *longest) != 0;
-                    *moved |= sent;
-                    return sent;
+                    way.record(header, &data, 0..data.len(), true)
                 }
-                Outgoing::Eager(send) => {
-                    let slot = &self.slots[send];
-                    route.eager(pe, slot.key, &slot.data, true).then_some(send)
+                Outgoing::Eager(header, send) => {
+                    let sent = way.eager(header, &self.slots[send].data, true);
+                    if sent && header.is(Kind::Eager) {
+                        self.slots.end(send, State::Sent);
+                    }
+                    sent
                 }
                 Outgoing::Stream { send, receive } => {
-                    let (slot, header) = (&mut self.slots[send], Header::plain(STREAM, receive));
+                    let slot = &mut self.slots[send];
+                    let header = Header::plain(Kind::Stream, receive);
+                    let piece =
+                        if near { piece_for(slot.goal).min(*longest) } else { NETWORK_PIECE };
                     while slot.moved < slot.goal {
-                        match route.piece(pe, header, &slot.data, slot.moved..slot.goal, *longest) {
-                            0 => return false,
-                            len => (slot.moved, *moved) = (slot.moved + len, true),
+                        let end = slot.goal.min(slot.moved + piece);
+                        if !way.record(header, &slot.data, slot.moved..end, true) {
+                            return false;
                         }
+                        (slot.moved, *moved) = (end, true);
                     }
-                    Some(send)
+                    self.slots.complete(send);
+                    true
                 }
             }
         };
-        *moved |= finished.is_some();
-        finished.map(|send| self.slots.complete(send)).is_some()
+        *moved |= sent;
+        sent
     }
 
     #[inline(never)]

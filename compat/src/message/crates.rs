@@ -1,0 +1,92 @@
+//! Shared memory for the payloads that do not fit a ring's cell.
+//!
+//! A *crate* changes hands with its message: the receiver keeps it for its own next send, to any
+//! rank of the node. Its lines are then in the cache that is about to write them, which halves the
+//! traffic between cores. A rank that has enough lets the sender take the crate back, and one that
+//! has too few makes more in its pool. Crates last as long as the job.
+
+use super::ring::{MOST_CELLS, permanent, window};
+use farside_runtime::Job;
+
+/// Sizes are powers of two between these.
+const SMALLEST: usize = 256;
+pub(super) const LARGEST: usize = 32 << 10;
+const SIZES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
+
+/// How far into a page a batch starts. Programs' large buffers start early in theirs, and a copy
+/// is slow if its destination lies just past its source.
+const SKEW: usize = 2048;
+
+/// The PE whose pool holds it in the low bits, and above them its offset there in lines of 64 bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Crate(u64);
+
+impl Crate {
+    const PE_BITS: u32 = 24;
+
+    fn new(pe: usize, offset: usize) -> Self {
+        Self(((offset / 64) << Self::PE_BITS | pe) as u64)
+    }
+
+    /// The size of the crate for `len` bytes.
+    #[inline(always)]
+    pub(super) fn size_for(len: usize) -> usize {
+        len.max(SMALLEST).next_power_of_two()
+    }
+
+    #[inline(always)]
+    pub(super) fn start(self, job: &Job) -> *mut u8 {
+        let (pe, lines) =
+            (self.0 as usize % (1 << Self::PE_BITS), self.0 as usize >> Self::PE_BITS);
+        job.segments().address(pe, lines * 64).expect("crates stay on their node")
+    }
+}
+
+/// The crates that a rank holds, by size, with the one that it touched last on top.
+pub(super) struct Stock {
+    stacks: [Vec<Crate>; SIZES],
+    /// The most bytes of crates that can be under way to one peer.
+    window: usize,
+}
+
+/// How many crates of a size are made at a time.
+#[inline(always)]
+fn batch(size: usize) -> usize {
+    ((8 * LARGEST) >> size.trailing_zeros()).min(64)
+}
+
+impl Stock {
+    pub(super) fn new(job: &Job) -> Self {
+        Self { stacks: Default::default(), window: window(job) }
+    }
+
+    #[inline(always)]
+    pub(super) fn of(&mut self, size: usize) -> &mut Vec<Crate> {
+        &mut self.stacks[(size / SMALLEST).trailing_zeros() as usize]
+    }
+
+    /// Keeps a crate that has been emptied, unless there are more than a stream to one peer would
+    /// have made. With a lower limit, two ranks would pass their surplus back and forth for ever.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, emptied: Crate, size: usize) -> bool {
+        let most = batch(size) + (self.window >> size.trailing_zeros()).min(MOST_CELLS);
+        let stack = self.of(size);
+        let wanted = stack.len() < most;
+        if wanted {
+            stack.push(emptied);
+        }
+        wanted
+    }
+
+    /// Makes crates of `size` if there are few, so that a stream need not look for one at every send.
+    pub(super) fn top_up(&mut self, job: &'static Job, size: usize) {
+        let (stack, count) = (self.of(size), batch(size));
+        if stack.len() < count / 4 {
+            let first = SKEW + permanent(job, SKEW + count * size, 0);
+            stack.splice(
+                0..0,
+                (0..count).rev().map(|index| Crate::new(job.rank(), first + index * size)),
+            );
+        }
+    }
+}
