@@ -11,7 +11,7 @@ const SAMPLE_NS: f64 = 4e6;
 
 pub struct Timer<'s> {
     shmem: &'s Shmem,
-    /// Only rows whose name contains this are run.
+    /// Only rows whose name, between `^` and `$`, contains one of these comma-separated texts are run.
     filter: String,
     distance_file: Option<MmapRaw>,
 }
@@ -24,10 +24,15 @@ impl<'s> Timer<'s> {
         Ok(Self { shmem, filter: std::env::var("ROWS").unwrap_or_default(), distance_file })
     }
 
-    /// Times `kernel`, which runs its operation as often as it is told. Returns whether it ran.
-    pub fn row(&self, name: &str, kernel: &mut dyn FnMut(usize)) -> bool {
-        if !name.contains(&self.filter) {
-            return false;
+    /// The distance of two cores means nothing to more than two threads.
+    pub fn ignore_distance(&mut self) {
+        self.distance_file = None;
+    }
+
+    /// Times `kernel`, which runs its operation as often as it is told. Returns the figure, if it ran.
+    pub fn row(&self, name: &str, kernel: &mut dyn FnMut(usize)) -> Option<f64> {
+        if !self.filter.split(',').any(|text| format!("^{name}$").contains(text)) {
+            return None;
         }
         let mut time = |count| {
             self.shmem.barrier();
@@ -55,7 +60,7 @@ impl<'s> Timer<'s> {
         if self.shmem.my_pe() == 0 {
             println!("{name}\t{:.2}\t{before:.0}\t{after:.0}", ns[SAMPLES / 2]);
         }
-        true
+        Some(ns[SAMPLES / 2])
     }
 
     /// A cache line's round trip between two PEs, outside the library under test.
