@@ -79,9 +79,6 @@ static void sweep(const struct family *families, size_t count)
 {
     static const size_t lengths[] = { 1, 27, 300, 5003, 70001, 1000003, 15000007, LONGEST };
     int threaded = threads() > 1;
-    /* The distance of two cores means nothing to more than two threads. */
-    if (npes != 2 || threaded)
-        unsetenv("DISTANCE_FILE");
     for (const struct family *family = families; family < families + count; family++) {
         if ((family->flags & TWO_ONLY && npes != 2) || (threaded && !(family->flags & THREADED && npes == 2)))
             continue;

@@ -9,7 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { SAMPLES = 7 };
 #ifndef SAMPLE_NS
@@ -41,29 +43,50 @@ static double time_once(kernel_fn kernel, long count)
     return elapsed;
 }
 
+/* Takes turns with another thread on `line`, and returns the shortest round trip. */
+static double rally_on(_Atomic long *line, int side)
+{
+    enum { TRIPS = 50, WINDOWS = 10 };
+    double shortest = 1e9;
+    for (long window = 0, turn = side; window < WINDOWS; window++) {
+        double start = now_ns();
+        for (int trip = 0; trip < TRIPS; trip++, turn += 2) {
+            while (atomic_load_explicit(line, memory_order_acquire) != turn) {}
+            atomic_store_explicit(line, turn + 1, memory_order_release);
+        }
+        double each = (now_ns() - start) / TRIPS;
+        shortest = each < shortest ? each : shortest;
+    }
+    return shortest;
+}
+
+/* Runs on the first core or on the second, for the length of a rally. */
+static double rally_from_core(_Atomic long *line, int side)
+{
+    unsigned long before[64] = { 0 }, core = 1UL << side;
+    syscall(SYS_sched_getaffinity, 0, sizeof before, before);
+    syscall(SYS_sched_setaffinity, 0, sizeof core, &core);
+    double distance = rally_on(line, side);
+    syscall(SYS_sched_setaffinity, 0, sizeof before, before);
+    return distance;
+}
+
 /* A hypervisor moves the two cores between near and far dies, which changes every row that crosses
  * them fourfold. This times a cache line's round trip through the file DISTANCE_FILE, outside the
- * library under test, so that `compare` can set like beside like. Two processes only; 0 when unset. */
+ * library under test, so that `compare` can set like beside like. It is 0 when that is unset. */
 static double core_distance(void)
 {
-    enum { TRIPS = 500 };
     static _Atomic long *line;
     const char *path = getenv("DISTANCE_FILE");
     if (!path)
         return 0;
     if (!line)
         line = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
+    _Atomic long *volunteers = line + 64;
     if (is_reporter())
-        *line = 0;
+        *line = *volunteers = 0;
     align_processes();
-    double start = 0;
-    for (long turn = !is_reporter(); turn < 2 * TRIPS; turn += 2) {
-        while (atomic_load_explicit(line, memory_order_acquire) != turn) {}
-        if (turn == TRIPS)
-            start = now_ns();
-        atomic_store_explicit(line, turn + 1, memory_order_release);
-    }
-    double distance = (now_ns() - start) / (TRIPS / 2);
+    double distance = is_reporter() || atomic_fetch_add(volunteers, 1) == 0 ? rally_from_core(line, !is_reporter()) : 0;
     align_processes();
     return distance;
 }

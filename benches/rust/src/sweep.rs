@@ -23,11 +23,9 @@ struct Sweep<'s> {
     room: usize,
 }
 
-pub fn run<'s>(shmem: &'s Shmem, mut timer: Timer<'s>) -> Outcome {
+pub fn run<'s>(shmem: &'s Shmem, timer: Timer<'s>) -> Outcome {
     let (pes, threaded) = (shmem.n_pes(), std::env::var("THREADS").is_ok_and(|count| count != "1"));
-    if pes != 2 || threaded {
-        timer.ignore_distance();
-    }
+
     let sweep =
         Sweep { shmem, timer, threaded, room: PAGE + if pes == 2 { LONGEST } else { pes * MIB } };
     sweep.transfers(page_aligned(&mut Vec::new(), sweep.room))?;

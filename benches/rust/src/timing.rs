@@ -2,6 +2,7 @@
 //! "name<TAB>nanoseconds per operation<TAB>core distance before<TAB>and after".
 
 use memmap2::MmapRaw;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use shmem::Shmem;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -22,11 +23,6 @@ impl<'s> Timer<'s> {
             |path| MmapRaw::map_raw(&std::fs::File::options().read(true).write(true).open(path)?);
         let distance_file = std::env::var_os("DISTANCE_FILE").map(map).transpose()?;
         Ok(Self { shmem, filter: std::env::var("ROWS").unwrap_or_default(), distance_file })
-    }
-
-    /// The distance of two cores means nothing to more than two threads.
-    pub fn ignore_distance(&mut self) {
-        self.distance_file = None;
     }
 
     /// Times `kernel`, which runs its operation as often as it is told. Returns the figure, if it ran.
@@ -63,31 +59,43 @@ impl<'s> Timer<'s> {
         Some(ns[SAMPLES / 2])
     }
 
-    /// A cache line's round trip between two PEs, outside the library under test.
+    /// A cache line's round trip between the first two cores, outside the library under test.
     #[allow(unsafe_code)]
     fn core_distance(&self) -> f64 {
-        const TRIPS: u64 = 500;
         let Some(file) = self.distance_file.as_ref().filter(|file| file.len() >= 8) else {
             return 0.0;
         };
-        // SAFETY: the mapping starts with an aligned word, which both PEs access only atomically.
+        // SAFETY: the mapping starts with an aligned word, which the PEs access only atomically.
         let line = unsafe { AtomicU64::from_ptr(file.as_mut_ptr().cast()) };
-        let me = self.shmem.my_pe() as u64;
+        let me = self.shmem.my_pe();
         if me == 0 {
             line.store(0, Ordering::Relaxed);
         }
         self.shmem.barrier();
-        let mut start = Instant::now();
-        for turn in (me..2 * TRIPS).step_by(2) {
-            #[allow(clippy::missing_spin_loop, reason = "a pause would be part of the distance")]
-            while line.load(Ordering::Acquire) != turn {} // [turn]
-            if turn == TRIPS {
-                start = Instant::now();
-            }
-            line.store(turn + 1, Ordering::Release); // [turn]
-        }
-        let distance = start.elapsed().as_nanos() as f64 / (TRIPS / 2) as f64;
+        let distance = if me < 2 { rally(line, me) } else { 0.0 };
         self.shmem.barrier();
         distance
     }
+}
+
+/// Takes turns with another PE on `line`, from the core `side`, and returns the shortest round trip.
+fn rally(line: &AtomicU64, side: usize) -> f64 {
+    const TRIPS: usize = 50;
+    const WINDOWS: usize = 10;
+    let (before, mut core) = (sched_getaffinity(None).expect("a thread has cores"), CpuSet::new());
+    core.set(side);
+    sched_setaffinity(None, &core).expect("the first two cores are allowed");
+    let mut turns = (side as u64..).step_by(2);
+    let window = |_| {
+        let start = Instant::now();
+        for turn in turns.by_ref().take(TRIPS) {
+            #[allow(clippy::missing_spin_loop, reason = "a pause would be part of the distance")]
+            while line.load(Ordering::Acquire) != turn {} // [turn]
+            line.store(turn + 1, Ordering::Release); // [turn]
+        }
+        start.elapsed()
+    };
+    let shortest = (0..WINDOWS).map(window).min().unwrap_or_default();
+    sched_setaffinity(None, &before).expect("it had them before");
+    shortest.as_nanos() as f64 / TRIPS as f64
 }
