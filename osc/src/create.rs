@@ -244,6 +244,7 @@ impl Window {
         if cards.len() > 1 && cards.iter().any(|card| maker.needs_messages(card)) {
             serve::start(job)?;
         }
+        let threads = world::thread_level() == abi::THREAD_MULTIPLE;
         let window = Self {
             peers: cards.iter().enumerate().map(|(rank, card)| maker.peer(rank, card)).collect(),
             epoch: 0.into(),
@@ -251,8 +252,8 @@ impl Window {
             exposed: false.into(),
             may_hold_locks: false.into(),
             written: false.into(),
-            threads: world::thread_level() == abi::THREAD_MULTIPLE,
-            turns: 0.into(),
+            threads,
+            turns: if threads { u8::MAX } else { 0 }.into(),
             completions_due: 0.into(),
             busy_peers: 0.into(),
             unclaimed: NOBODY.into(),

@@ -90,7 +90,7 @@ impl Window {
         let [operand, old] =
             [call.operand, call.result].map(|side| side.map_or(null_mut(), |side| side.start));
         if call.operand.is_some() {
-            self.written.store(true, Relaxed);
+            self.note_store();
         } else if call.result.is_none() {
             return None;
         }
@@ -160,7 +160,7 @@ impl Window {
         Update::compare_swap(basic)?;
         let (peer, here, offset) = self.shortcut(&target, basic.size)?;
         let place = peer.place(here, offset)?;
-        self.written.store(true, Relaxed);
+        self.note_store();
         // SAFETY: the caller's promise, and the target's bytes are mapped at `here`.
         unsafe {
             match basic.size {

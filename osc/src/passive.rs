@@ -10,6 +10,7 @@ use crate::wire::{Record, ask};
 use farside_compat::{Result, abi, ensure, error};
 use farside_runtime::observe::{self, Counter};
 use farside_runtime::wait;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
@@ -197,11 +198,21 @@ impl Window {
         self.take_a_turn();
     }
 
+    /// Notes a store to a target. Threads would contend for the flag's line if each wrote it.
+    #[inline(always)]
+    pub(crate) fn note_store(&self) {
+        if !self.written.load(Relaxed) {
+            self.written.store(true, Relaxed);
+        }
+    }
+
     #[inline(always)]
     fn complete_stores(&self, remotely: bool) {
         fence(AcqRel);
         if remotely && self.written.load(Relaxed) {
-            self.written.store(self.threads, Relaxed);
+            if !self.threads {
+                self.written.store(false, Relaxed);
+            }
             // A put is complete only once later loads cannot overtake it.
             fence(SeqCst);
         }
@@ -229,9 +240,13 @@ impl Window {
     /// A program that polls a window waits nowhere else, so now and then this does what a wait would.
     #[inline(always)]
     fn take_a_turn(&self) {
-        let turns = self.turns.load(Relaxed).wrapping_add(1);
-        self.turns.store(turns, Relaxed);
-        if turns == 0 {
+        thread_local!(static TURNS: AtomicU8 = const { AtomicU8::new(0) });
+        let wraps = |turns: &AtomicU8| {
+            turns.store(turns.load(Relaxed).wrapping_add(1), Relaxed);
+            turns.load(Relaxed) == 0
+        };
+        let due = if self.threads { TURNS.with(wraps) } else { wraps(&self.turns) };
+        if due {
             wait::idle();
         }
     }

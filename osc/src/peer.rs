@@ -142,7 +142,7 @@ impl Window {
                 }
             }
         };
-        self.written.store(true, Ordering::Relaxed);
+        self.note_store();
         let place = peer.place(pointer(base.wrapping_add(offset)), offset);
         // SAFETY: the caller's promise, and all the target's bytes are mapped from `base` on.
         unsafe { transfer.apply(place.expect("mapped memory is on this node")) };

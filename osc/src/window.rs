@@ -33,6 +33,7 @@ pub struct Window {
     /// Calls may come from several threads at once.
     pub(crate) threads: bool,
     /// Counts the calls that a program may poll with. When it wraps, one of them gives way.
+    /// With `threads` each counts for itself, and this stays at its maximum.
     pub(crate) turns: AtomicU8,
     /// What the control block's count of completions will be when the exposure epoch ends.
     pub(crate) completions_due: AtomicU32,
