@@ -1,6 +1,7 @@
 //! How a PE waits: it spins, then yields, then sleeps.
 //!
-//! With more PEs than cores it never spins. A plain store wakes nobody, so a wait on user memory
+//! With more PEs than cores it never spins, nor while its yields find other threads waiting for the
+//! core. A plain store wakes nobody, so a wait on user memory
 //! sleeps for an eighth of the time waited so far, and at most a millisecond. A wait on one of the
 //! library's own words is woken through a futex.
 
@@ -8,7 +9,8 @@ use crate::net::Net;
 use crate::route::ROUTES;
 use crate::{Job, observe};
 use rustix::thread::futex;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 /// Turns that check again at once. A pause instruction can take as long as a cache miss.
@@ -48,7 +50,7 @@ impl Waiter {
     /// contended word to them.
     #[inline]
     pub fn pause_behind(&mut self, others: u32) {
-        if !ROUTES.crowded() {
+        if !is_crowded() {
             (0..others.min(64) * 4).for_each(|_| std::hint::spin_loop());
         }
         self.pause();
@@ -91,7 +93,7 @@ impl Waiter {
     #[inline]
     fn turn(&mut self) -> Option<Duration> {
         self.observed.turn();
-        if self.turns < SPINNING_TURNS && ROUTES.all_mapped() && !ROUTES.crowded() {
+        if self.turns < SPINNING_TURNS && ROUTES.all_mapped() && !is_crowded() {
             self.spin();
             return None;
         }
@@ -109,7 +111,7 @@ impl Waiter {
     #[cold]
     fn slow_turn(&mut self) -> Option<Duration> {
         let patience = match net() {
-            _ if ROUTES.crowded() => 0,
+            _ if is_crowded() => 0,
             Some(net) if !net.is_dormant() => POLLING_TURNS,
             _ if self.turns < SPINNING_TURNS => {
                 self.spin();
@@ -126,9 +128,10 @@ impl Waiter {
             self.turns += 1;
             return None;
         }
-        let waited = self.yielding_since.get_or_insert_with(Instant::now).elapsed();
+        let now = Instant::now();
+        let waited = now - *self.yielding_since.get_or_insert(now);
         if waited < YIELDING {
-            std::thread::yield_now();
+            give_way(now);
             return None;
         }
         self.slept_after = waited;
@@ -161,15 +164,44 @@ pub fn until<T>(mut check: impl FnMut() -> Option<T>) -> T {
 /// Looks for about a microsecond whether `ready` holds, and lets nothing else happen meanwhile.
 #[inline(always)]
 pub fn briefly(mut ready: impl FnMut() -> bool) -> Option<()> {
-    let turns = if ROUTES.crowded() { 1 } else { BRIEF_TURNS };
+    let turns = if is_crowded() { 1 } else { BRIEF_TURNS };
     (0..turns).any(|_| ready()).then_some(())
 }
 
 /// For a polling call that found nothing: the program is probably waiting.
 #[inline]
 pub fn idle() {
-    if (ROUTES.all_mapped() && hook().is_none() || !progress()) && ROUTES.crowded() {
-        std::thread::yield_now();
+    if (ROUTES.all_mapped() && hook().is_none() || !progress()) && is_crowded() {
+        give_way(Instant::now());
+    }
+}
+
+/// Whether the last yield of this process let another thread run briefly.
+static CONTENDED: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+fn is_crowded() -> bool {
+    ROUTES.crowded() || CONTENDED.load(Ordering::Relaxed)
+}
+
+/// Yields, and notes whether that took longer than it does when nobody else wants the core.
+#[inline(never)]
+fn give_way(now: Instant) {
+    static TWO_SWITCHES: LazyLock<Duration> = LazyLock::new(|| {
+        let system_call = |_| {
+            let start = Instant::now();
+            std::hint::black_box(rustix::process::getppid());
+            start.elapsed()
+        };
+        3 * (0..8).map(system_call).min().unwrap_or_default() + Duration::from_nanos(600)
+    });
+    std::thread::yield_now();
+    if !ROUTES.crowded() {
+        // A thread that keeps the core for long is computing, and would get it at every wait.
+        let contended = (*TWO_SWITCHES..Duration::from_micros(100)).contains(&now.elapsed());
+        if CONTENDED.load(Ordering::Relaxed) != contended {
+            CONTENDED.store(contended, Ordering::Relaxed);
+        }
     }
 }
 
