@@ -9,14 +9,6 @@ use crate::{Members, Prefix};
 use farside_runtime::reduce::{Combine, Kernel, Max};
 use farside_runtime::shm::{self, Strided};
 use farside_runtime::{Job, Result, error};
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-/// An id for a group, from what its members all know: its parent's id and a count, for example.
-pub fn derive_id(from: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    from.hash(&mut hasher);
-    hasher.finish()
-}
 
 /// How an interface uses a group. All members give the same.
 #[derive(Clone, Copy)]

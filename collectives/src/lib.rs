@@ -12,7 +12,9 @@ mod node;
 mod presence;
 pub mod schedule;
 
-pub use group::{Group, Habits, derive_id};
+/// An id for a group, from what its members all know: its parent's id and a count, for example.
+pub use farside_runtime::fingerprint as derive_id;
+pub use group::{Group, Habits};
 pub use members::Members;
 pub use presence::HasLeft;
 pub use schedule::Prefix;

@@ -19,7 +19,7 @@ fn field(text: &str, key: &str) -> Option<usize> {
 }
 
 /// A hash that is the same in every process of one build of Farside.
-pub(crate) fn fingerprint(value: impl Hash) -> u64 {
+pub fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -23,6 +23,7 @@ pub mod wait;
 pub use context::{Completion, Context};
 pub use error::{Error, ErrorKind, Result, abort, end_job_on_panic, fatal, warn};
 pub use farside_transports::shm::{self, Atomic, AtomicOp, Strided, Width};
+pub use host::fingerprint;
 pub use job::Job;
 pub use plan::{Layout, Plan};
 pub use route::{check_symmetric, mapped_address};

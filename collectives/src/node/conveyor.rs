@@ -60,7 +60,7 @@ impl Island {
 
     /// The tray of `member` in this step. Trays move on by one member with each use, so that a
     /// member fills one that it has read, and whose lines are in its cache.
-    fn tray(&self, member: usize) -> *mut u8 {
+    pub(super) fn tray(&self, member: usize) -> *mut u8 {
         let place = (member + self.steps.lap(&self.board) as usize) % self.len();
         let index = place * Board::BANKS as usize + self.steps.bank(&self.board) as usize;
         std::ptr::with_exposed_provenance_mut(self.conveyor.start + index * self.tray_size())
@@ -89,7 +89,7 @@ impl Island {
 
     /// Takes a step in which `fill` writes this member's tray.
     #[inline]
-    fn convey(&mut self, call: Call, fill: impl FnOnce(&Self, *mut u8)) -> Result {
+    pub(super) fn convey(&mut self, call: Call, fill: impl FnOnce(&Self, *mut u8)) -> Result {
         if self.conveyor.start == 0 {
             self.lay_trays(call)?;
         }

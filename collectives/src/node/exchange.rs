@@ -36,6 +36,8 @@ pub(super) struct Buffers {
 impl Island {
     /// A staging block above this size is not kept for the next call.
     const KEPT_STAGING: usize = 4 << 20;
+    /// With more PEs than cores, to copy this much once more is quicker than a second step.
+    const ONE_STEP: usize = 32 << 10;
     /// From this size on, a root that has no copy of its own to make helps with the others'.
     const SHARED_BROADCAST: usize = 16 << 10;
 
@@ -219,6 +221,16 @@ impl Island {
             unsafe { self.post(call, source, len)? };
             self.gather(call)?;
             (0..self.len()).for_each(|member| copy((own, dest), (member, self.payload(member))));
+            return Ok(());
+        }
+        if self.len() > 1
+            && longest <= Self::ONE_STEP
+            && self.board.job.plan().is_crowded(self.board.pes.pe(0))
+        {
+            // SAFETY: the caller's promise, and a tray has room.
+            self.convey(call, |_, tray| unsafe { shm::copy(tray, source, len) })?;
+            self.gather(call)?;
+            (0..self.len()).for_each(|member| copy((own, dest), (member, self.tray(member))));
             return Ok(());
         }
         if self.len() == 1 && !spoilt {

@@ -45,6 +45,8 @@ impl Crate {
 /// The crates that a rank holds, by size, with the one that it touched last on top.
 pub(super) struct Stock {
     stacks: [Vec<Crate>; SIZES],
+    /// How many more are [held](Self::hold).
+    held: [usize; SIZES],
     /// The most bytes of crates that can be under way to one peer.
     window: usize,
 }
@@ -55,27 +57,43 @@ fn batch(size: usize) -> usize {
     ((8 * LARGEST) >> size.trailing_zeros()).min(64)
 }
 
+#[inline(always)]
+fn index(size: usize) -> usize {
+    (size / SMALLEST).trailing_zeros() as usize
+}
+
 impl Stock {
     pub(super) fn new(job: &Job) -> Self {
-        Self { stacks: Default::default(), window: window(job) }
+        Self { stacks: Default::default(), held: [0; SIZES], window: window(job) }
     }
 
     #[inline(always)]
     pub(super) fn of(&mut self, size: usize) -> &mut Vec<Crate> {
-        &mut self.stacks[(size / SMALLEST).trailing_zeros() as usize]
+        &mut self.stacks[index(size)]
     }
 
-    /// Keeps a crate that has been emptied, unless there are more than a stream to one peer would
-    /// have made. With a lower limit, two ranks would pass their surplus back and forth for ever.
+    /// Whether it has fewer than a stream to one peer would have made. With a lower limit, two ranks
+    /// would pass their surplus back and forth for ever.
+    #[inline(always)]
+    fn wants(&self, size: usize) -> bool {
+        let most = batch(size) + (self.window >> size.trailing_zeros()).min(MOST_CELLS);
+        self.stacks[index(size)].len() + self.held[index(size)] < most
+    }
+
+    /// Keeps a crate that has been emptied, and returns whether it has.
     #[inline(always)]
     pub(super) fn keep(&mut self, emptied: Crate, size: usize) -> bool {
-        let most = batch(size) + (self.window >> size.trailing_zeros()).min(MOST_CELLS);
-        let stack = self.of(size);
-        let wanted = stack.len() < most;
-        if wanted {
-            stack.push(emptied);
-        }
-        wanted
+        self.wants(size).then(|| self.of(size).push(emptied)).is_some()
+    }
+
+    /// Whether a full crate may be kept, until it is [released](Self::release).
+    pub(super) fn hold(&mut self, size: usize) -> bool {
+        self.wants(size).then(|| self.held[index(size)] += 1).is_some()
+    }
+
+    pub(super) fn release(&mut self, emptied: Crate, size: usize) {
+        self.held[index(size)] -= 1;
+        self.of(size).push(emptied);
     }
 
     /// Makes crates of `size` if there are few, so that a stream need not look for one at every send.

@@ -78,7 +78,14 @@ fn enter_slowly() -> Result<Guard> {
         "called while another call communicates: from a reduction function, or from a second \
          thread without MPI_THREAD_MULTIPLE"
     );
-    Ok(Guard(Some(LOCK.lock().unwrap())))
+    // The lock is held briefly and often, so to sleep on it would cost each holder a system call.
+    let backoff = crossbeam_utils::Backoff::new();
+    loop {
+        if let Ok(lock) = LOCK.try_lock() {
+            return Ok(Guard(Some(lock)));
+        }
+        backoff.snooze();
+    }
 }
 
 /// For the runtime's callbacks, which come on any thread and perhaps from inside the engine.
@@ -198,6 +205,7 @@ fn wait_beside<T>(
             waiter = Waiter::default();
         }
         drop(engine);
+
         if !outside() {
             waiter.pause();
         }

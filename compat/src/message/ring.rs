@@ -14,7 +14,7 @@ use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
-const INLINE: usize = 32;
+pub(super) const INLINE: usize = 32;
 pub(super) const MOST_CELLS: usize = 256;
 
 #[repr(C, align(64))]
@@ -53,7 +53,7 @@ unsafe impl Send for Ring {}
 /// How many bytes of crates may be under way to one peer. It shrinks as a node's ranks grow, and so
 /// do the rings, since there can be one for each pair.
 pub(super) fn window(job: &Job) -> usize {
-    ((4 << 20) / job.neighbours().len().next_power_of_two()).clamp(32 << 10, 1 << 20)
+    ((8 << 20) / job.neighbours().len().next_power_of_two()).clamp(32 << 10, 1 << 20)
 }
 
 fn cells(job: &Job) -> usize {
@@ -116,7 +116,7 @@ impl Writer {
 
     /// The longest message that is sent without asking.
     pub(super) fn longest(job: &Job) -> usize {
-        (window(job) / 4).min(128 << 10)
+        (window(job) / 2).min(128 << 10)
     }
 
     /// Whether so many `records` fit now, with up to `len` bytes each.
@@ -256,13 +256,28 @@ impl Reader {
     /// It [`has`](Self::has) come, and its payload is no longer in use.
     #[inline(always)]
     pub(super) unsafe fn consume(&mut self, stock: &mut Stock) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.pass(
+                #[inline(always)]
+                |emptied, size| stock.keep(emptied, size),
+            )
+        }
+    }
+
+    /// The same, and `keep` says whether the record's crate, of a size, stays here.
+    ///
+    /// # Safety
+    /// It [`has`](Self::has) come, and its payload is no longer in use unless the crate stays.
+    #[inline(always)]
+    pub(super) unsafe fn pass(&mut self, keep: impl FnOnce(Crate, usize) -> bool) {
         let cell = self.ring.cell(self.ring.next);
         // SAFETY: the stamp has published the cell.
-        let (len, emptied) =
+        let (len, lent) =
             unsafe { (*cell.len.get() as usize, cell.payload.get().cast::<Crate>().read()) };
         if len > INLINE {
             let (word, bit) = self.ring.kept(self.ring.next);
-            let kept = if stock.keep(emptied, Crate::size_for(len)) { bit } else { 0 };
+            let kept = if keep(lent, Crate::size_for(len)) { bit } else { 0 };
             word.store(word.load(Ordering::Relaxed) & !bit | kept, Ordering::Relaxed);
         }
         self.ring.next = self.ring.next.wrapping_add(1);

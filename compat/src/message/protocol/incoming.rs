@@ -1,51 +1,12 @@
 //! The receiver's half.
 
+use super::unexpected::Body;
 use super::*;
 use crate::message::slots::{Slot, State};
 use crate::{Data, Status, error};
 use farside_runtime::observe::{self, Flow};
 use farside_runtime::shm;
 
-/// A message that no receive has matched yet.
-pub(in crate::message) struct Message {
-    pub(super) pe: usize,
-    pub(in crate::message) len: usize,
-    pub(super) name: Id,
-    /// The send that waits to be accepted, or [`NAMELESS`].
-    pub(super) send: Id,
-    body: Body,
-}
-
-enum Body {
-    Short([u8; SHORT]),
-    Long(Vec<u8>),
-    /// Still with the sender: at this offset in its segment, or [`PRIVATE`].
-    Offered(usize),
-}
-
-impl Body {
-    /// A copy of the `first` piece of `len` bytes, with room for the rest.
-    fn start(len: usize, first: &[u8]) -> Self {
-        if len <= SHORT {
-            let mut bytes = [0; SHORT];
-            bytes[..len].copy_from_slice(first);
-            return Self::Short(bytes);
-        }
-        let mut bytes = Vec::with_capacity(len);
-        bytes.extend_from_slice(first);
-        Self::Long(bytes)
-    }
-}
-
-impl Header {
-    /// The send that waits until this eager message is matched, or [`NAMELESS`].
-    #[inline(always)]
-    fn waiting_send(&self) -> Id {
-        if self.is(Kind::Confirm) { self.number } else { NAMELESS }
-    }
-}
-
-const SHORT: usize = 32;
 /// The most records that one look at a ring takes, so that no sender starves the others.
 const TURN: usize = 256;
 
@@ -109,8 +70,10 @@ impl Engine {
     pub(in crate::message) fn accept(&mut self, id: Id, key: Key, message: Message) {
         let Message { pe, len, send, .. } = message;
         let place = match message.body {
-            Body::Short(bytes) => return self.begin_eager(id, (pe, send), key, len, &bytes[..len]),
-            Body::Long(bytes) => return self.begin_eager(id, (pe, send), key, len, &bytes),
+            Body::Eager(pieces) => {
+                self.begin_eager(id, (pe, send), key, len);
+                return self.use_up(&pieces, |engine, piece| engine.fill(id, piece));
+            }
             Body::Offered(place) => place,
         };
         let slot = &mut self.slots[id];
@@ -131,22 +94,22 @@ impl Engine {
         self.control(pe, Header::plain(Kind::Accept, send), [id as usize, wanted, 0]);
     }
 
-    /// Gives the receive `id` the `first` piece of an eager message, for which `send` may wait.
+    /// Readies the receive `id` for the pieces of an eager message, for which `send` may wait.
     #[inline(always)]
-    fn begin_eager(&mut self, id: Id, (pe, send): (usize, Id), key: Key, len: usize, first: &[u8]) {
+    fn begin_eager(&mut self, id: Id, (pe, send): (usize, Id), key: Key, len: usize) {
         if send != NAMELESS {
             self.control(pe, Header::plain(Kind::Accept, send), [0; 3]);
         }
         let slot = &mut self.slots[id];
         slot.matched(pe, key, len);
         (slot.state, slot.moved, slot.goal) = (State::Active, 0, len);
-        self.fill(id, first);
+
         self.repay(pe, len);
     }
 
     /// Notes that an eager message of `len` bytes takes no room any more.
     #[inline(always)]
-    fn repay(&mut self, pe: usize, len: usize) {
+    pub(super) fn repay(&mut self, pe: usize, len: usize) {
         let peer = &mut self.peers[pe];
         peer.owed += len + OVERHEAD;
         if peer.owed >= self.refund {
@@ -158,13 +121,6 @@ impl Engine {
     fn return_credit(&mut self, pe: usize) {
         let owed = std::mem::take(&mut self.peers[pe].owed);
         self.control(pe, Header::plain(Kind::Credit, owed as u32), [0; 3]);
-    }
-
-    /// Drops a message that its sender has withdrawn.
-    pub(super) fn discard(&mut self, message: Message) {
-        if !matches!(message.body, Body::Offered(_)) {
-            self.repay(message.pe, message.len);
-        }
     }
 
     /// Copies the next piece of a message, or the part of it that fits.
@@ -244,12 +200,14 @@ impl Engine {
                 self.handle(pe, header, payload);
             } else if let Some((_, id)) = self.posted.take(key) {
                 self.peers[pe].filling = id;
-                self.begin_eager(id, (pe, header.waiting_send()), key, len, payload);
+                self.begin_eager(id, (pe, header.waiting_send()), key, len);
+                self.fill(id, payload);
             } else if taken == 0
                 && self.readers[index].has((len.saturating_sub(1) / piece_for(len)) as u32)
             {
                 // SAFETY: all of its pieces have come.
-                unsafe { self.keep_pieces(index) };
+                unsafe { self.keep_next(index) };
+                return true;
             } else {
                 break;
             }
@@ -264,29 +222,6 @@ impl Engine {
         taken != 0
     }
 
-    /// Keeps the unexpected eager message that a ring has whole, and moves on to its last piece.
-    #[inline(never)]
-    unsafe fn keep_pieces(&mut self, index: usize) {
-        let reader = &mut self.readers[index];
-        // SAFETY: the caller's promise, and each piece is copied before it is consumed.
-        unsafe {
-            let (&header, first) = reader.peek();
-            let (pe, mut body) = (reader.pe, Body::start(header.len(), first));
-            while let Body::Long(bytes) = &mut body
-                && bytes.len() < header.len()
-            {
-                reader.consume(&mut self.stock);
-                bytes.extend_from_slice(reader.peek().1);
-            }
-            self.keep(pe, header, body);
-        }
-    }
-
-    fn keep(&mut self, pe: usize, header: Header, body: Body) {
-        let (len, name, send) = (header.len(), header.number, header.waiting_send());
-        self.unexpected.push(header.key, Message { pe, len, name, send, body });
-    }
-
     /// Acts on a record. An eager one is whole.
     #[inline(never)]
     pub(in crate::message) fn handle(&mut self, pe: usize, &header: &Header, payload: &[u8]) {
@@ -295,9 +230,10 @@ impl Engine {
         match header.kind() {
             Kind::Eager | Kind::Confirm => match self.posted.take(key) {
                 Some((_, id)) => {
-                    self.begin_eager(id, (pe, header.waiting_send()), key, header.len(), payload)
+                    self.begin_eager(id, (pe, header.waiting_send()), key, header.len());
+                    self.fill(id, payload)
                 }
-                None => self.keep(pe, header, Body::start(header.len(), payload)),
+                None => self.keep_whole(pe, header, payload),
             },
             Kind::More => self.fill(self.peers[pe].filling, payload),
             Kind::Stream => self.fill(number, payload),

@@ -14,8 +14,9 @@ mod cancel;
 mod farewell;
 mod incoming;
 mod outgoing;
+mod unexpected;
 
-pub(super) use incoming::Message;
+pub(super) use unexpected::Message;
 
 use super::crates::{self, Stock};
 use super::matching::{Key, Queue};
@@ -103,6 +104,12 @@ impl Header {
         use Kind::*;
         [Eager, Confirm, More, Offer, Accept, Stream, Credit, Withdraw, Withdrawn, Watch, Farewell]
             [self.kind_and_len as u8 as usize]
+    }
+
+    /// The send that waits until this eager message is matched, or [`NAMELESS`].
+    #[inline(always)]
+    fn waiting_send(&self) -> Id {
+        if self.is(Kind::Confirm) { self.number } else { NAMELESS }
     }
 
     #[inline(always)]
