@@ -9,7 +9,7 @@ use super::exchange::Island;
 use super::steps::Stamps;
 use crate::call::Call;
 use farside_runtime::Result;
-use farside_runtime::memory::{LINE, PoolBlock};
+use farside_runtime::memory::{HUGE_PAGE, LINE, PoolBlock};
 use farside_runtime::reduce::Combine;
 use farside_runtime::shm::{copy, fetch, overwrite};
 use std::ops::Range;
@@ -74,8 +74,11 @@ impl Island {
     #[cold]
     fn lay_trays(&mut self, call: Call) -> Result {
         let len = self.len() * Board::BANKS as usize * self.tray_size();
-        let memory = (self.own() == 0).then(|| PoolBlock::new(self.board.job, len, 4096));
-        self.conveyor.memory = memory.transpose()?;
+        if self.own() == 0 {
+            let align = if len < HUGE_PAGE { 4096 } else { HUGE_PAGE };
+            let block = self.conveyor.memory.insert(PoolBlock::new(self.board.job, len, align)?);
+            self.board.job.segments().prepare(block.offsets());
+        }
         let offset = self.conveyor.memory.as_ref().map_or(0, |block| block.offsets().start);
         // SAFETY: the payload is that local, which the first member's holds once it has posted.
         let offset = unsafe {

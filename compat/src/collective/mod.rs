@@ -148,6 +148,7 @@ impl Call<'_> {
 /// Returns once all ranks have called it and all that this one has sent has left.
 pub(crate) fn last_barrier(all: &Object<Comm>) -> Result {
     message::leave()?;
+    all.skip_to_last_tag();
     all.collective(Form::Blocking).barrier_by_messages()?;
     task::drain()
 }

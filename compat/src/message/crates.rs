@@ -7,17 +7,20 @@
 
 use super::ring::{MOST_CELLS, permanent, window};
 use farside_runtime::Job;
+use farside_runtime::memory::{HUGE_PAGE, LINE};
+use std::ops::Range;
 
 /// Sizes are powers of two between these.
 const SMALLEST: usize = 256;
 pub(super) const LARGEST: usize = 32 << 10;
 const SIZES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
 
-/// How far into a page a batch starts. Programs' large buffers start early in theirs, and a copy
+/// How far into a page large crates start. Programs' large buffers start early in theirs, and a copy
 /// is slow if its destination lies just past its source.
-const SKEW: usize = 2048;
+const SKEW: usize = PAGE / 2;
+const PAGE: usize = 4096;
 
-/// The PE whose pool holds it in the low bits, and above them its offset there in lines of 64 bytes.
+/// The PE whose pool holds it in the low bits, and above them its offset there in cache lines.
 #[derive(Clone, Copy)]
 pub(super) struct Crate(u64);
 
@@ -25,7 +28,7 @@ impl Crate {
     const PE_BITS: u32 = 24;
 
     fn new(pe: usize, offset: usize) -> Self {
-        Self(((offset / 64) << Self::PE_BITS | pe) as u64)
+        Self(((offset / LINE) << Self::PE_BITS | pe) as u64)
     }
 
     /// The size of the crate for `len` bytes.
@@ -38,7 +41,7 @@ impl Crate {
     pub(super) fn start(self, job: &Job) -> *mut u8 {
         let (pe, lines) =
             (self.0 as usize % (1 << Self::PE_BITS), self.0 as usize >> Self::PE_BITS);
-        job.segments().address(pe, lines * 64).expect("crates stay on their node")
+        job.segments().address(pe, lines * LINE).expect("crates stay on their node")
     }
 }
 
@@ -47,6 +50,8 @@ pub(super) struct Stock {
     stacks: [Vec<Crate>; SIZES],
     /// How many more are [held](Self::hold).
     held: [usize; SIZES],
+    /// The offsets of the latest huge page that hold no crates yet.
+    unused: Range<usize>,
     /// The most bytes of crates that can be under way to one peer.
     window: usize,
 }
@@ -64,7 +69,7 @@ fn index(size: usize) -> usize {
 
 impl Stock {
     pub(super) fn new(job: &Job) -> Self {
-        Self { stacks: Default::default(), held: [0; SIZES], window: window(job) }
+        Self { stacks: Default::default(), held: [0; SIZES], unused: 0..0, window: window(job) }
     }
 
     #[inline(always)]
@@ -98,13 +103,26 @@ impl Stock {
 
     /// Makes crates of `size` if there are few, so that a stream need not look for one at every send.
     pub(super) fn top_up(&mut self, job: &'static Job, size: usize) {
-        let (stack, count) = (self.of(size), batch(size));
-        if stack.len() < count / 4 {
-            let first = SKEW + permanent(job, SKEW + count * size, 0);
-            stack.splice(
-                0..0,
-                (0..count).rev().map(|index| Crate::new(job.rank(), first + index * size)),
-            );
+        let count = batch(size);
+        if self.of(size).len() < count / 4 {
+            let first = self.make_room(job, size, count * size);
+            let new = (0..count).rev().map(|index| Crate::new(job.rank(), first + index * size));
+            self.of(size).splice(0..0, new);
         }
+    }
+
+    /// The offset of `len` new bytes. Large crates lie in huge pages, since they wander from rank
+    /// to rank, and each would take a fault for every page.
+    fn make_room(&mut self, job: &'static Job, size: usize, len: usize) -> usize {
+        if size <= PAGE / 2 {
+            return permanent(job, len, LINE);
+        }
+        if self.unused.len() < len {
+            let start = permanent(job, HUGE_PAGE, HUGE_PAGE);
+            job.segments().prepare(start..start + HUGE_PAGE);
+            self.unused = start + SKEW..start + HUGE_PAGE;
+        }
+        self.unused.start += len;
+        self.unused.start - len
     }
 }

@@ -105,7 +105,7 @@ impl Writer {
     /// Makes a ring to `pe`, unless that has not started MPI yet.
     pub(super) fn connect(job: &'static Job, pe: usize) -> Option<Self> {
         let directory = Directory::of(job, pe)?;
-        let start = permanent(job, 0, size_of::<Receipt>() + cells(job) * LINE);
+        let start = permanent_zeros(job, size_of::<Receipt>() + cells(job) * LINE);
         let own = job.neighbours().partition_point(|&other| other < job.rank());
         directory.0[1 + own].store(start, Ordering::Release); // [ring]
         directory.0[0].fetch_add(1, Ordering::Release); // [rings]
@@ -116,7 +116,7 @@ impl Writer {
 
     /// The longest message that is sent without asking.
     pub(super) fn longest(job: &Job) -> usize {
-        (window(job) / 2).min(128 << 10)
+        (window(job) / 2).min(96 << 10)
     }
 
     /// Whether so many `records` fit now, with up to `len` bytes each.
@@ -285,15 +285,21 @@ impl Reader {
     }
 }
 
-/// The offset of pool memory that lasts as long as the job, with `raw` bytes and then `cleared` zeros.
-/// Without it no message could move, so the job ends if there is none.
-pub(super) fn permanent(job: &'static Job, raw: usize, cleared: usize) -> usize {
-    let block = PoolBlock::new(job, raw + cleared, if raw == 0 { 2 * LINE } else { 4096 });
+/// The offset of pool memory that lasts as long as the job. Without it no message could move, so
+/// the job ends if there is none.
+pub(super) fn permanent(job: &'static Job, len: usize, align: usize) -> usize {
+    let block = PoolBlock::new(job, len, align);
     let block =
         block.unwrap_or_else(|cause| farside_runtime::fatal("making room for messages", cause));
-    // SAFETY: the block is ours alone so far.
-    unsafe { block.start().add(raw).write_bytes(0, cleared) };
     std::mem::ManuallyDrop::new(block).offsets().start
+}
+
+/// The same for `len` zeros.
+fn permanent_zeros(job: &'static Job, len: usize) -> usize {
+    let offset = permanent(job, len, align_of::<Receipt>());
+    // SAFETY: the block is ours alone so far.
+    unsafe { job.segments().own(offset).write_bytes(0, len) };
+    offset
 }
 
 /// A count of the rings that lead to a rank, and then each neighbour's, as an offset or 0.
@@ -304,7 +310,7 @@ impl Directory {
     pub(super) fn publish(job: &'static Job) -> Self {
         let len = (1 + job.neighbours().len()) * size_of::<usize>();
         let control = job.segments().control(job.rank()).expect("own segment is mapped");
-        control.anchor(Anchor::Messages).store(permanent(job, 0, len), Ordering::Release); // [directory]
+        control.anchor(Anchor::Messages).store(permanent_zeros(job, len), Ordering::Release); // [directory]
         Self::of(job, job.rank()).expect("it was just published")
     }
 
