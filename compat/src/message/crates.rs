@@ -15,10 +15,9 @@ const SMALLEST: usize = 256;
 pub(super) const LARGEST: usize = 32 << 10;
 const SIZES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
 
-/// How far into a page large crates start. Programs' large buffers start early in theirs, and a copy
+/// How far into a page a batch starts. Programs' large buffers start early in theirs, and a copy
 /// is slow if its destination lies just past its source.
-const SKEW: usize = PAGE / 2;
-const PAGE: usize = 4096;
+const SKEW: usize = 2048;
 
 /// The PE whose pool holds it in the low bits, and above them its offset there in cache lines.
 #[derive(Clone, Copy)]
@@ -105,18 +104,15 @@ impl Stock {
     pub(super) fn top_up(&mut self, job: &'static Job, size: usize) {
         let count = batch(size);
         if self.of(size).len() < count / 4 {
-            let first = self.make_room(job, size, count * size);
+            let first = self.make_room(job, count * size);
             let new = (0..count).rev().map(|index| Crate::new(job.rank(), first + index * size));
             self.of(size).splice(0..0, new);
         }
     }
 
-    /// The offset of `len` new bytes. Large crates lie in huge pages, since they wander from rank
+    /// The offset of `len` new bytes. Crates lie in huge pages, since they wander from rank
     /// to rank, and each would take a fault for every page.
-    fn make_room(&mut self, job: &'static Job, size: usize, len: usize) -> usize {
-        if size <= PAGE / 2 {
-            return permanent(job, len, LINE);
-        }
+    fn make_room(&mut self, job: &'static Job, len: usize) -> usize {
         if self.unused.len() < len {
             let start = permanent(job, HUGE_PAGE, HUGE_PAGE);
             job.segments().prepare(start..start + HUGE_PAGE);

@@ -168,6 +168,12 @@ fn poll<T>(check: impl FnOnce(&mut Engine) -> Option<T>) -> Result<Option<T>> {
     }
     let mut engine = enter()?;
     let moved = engine.progress();
+    // Streams take turns, and the next call may be a long time away.
+    for _ in 0..16 {
+        if !(moved && !engine.is_drained() && engine.progress()) {
+            break;
+        }
+    }
     engine.overdue = false;
     let found = check(&mut engine);
     drop(engine);

@@ -151,6 +151,8 @@ pub struct Engine {
     readers: Vec<Reader>,
     /// The peers that have a backlog.
     behind: Vec<usize>,
+    /// The bytes that have been streamed since the backlog last had its turn.
+    streamed: usize,
     /// Credit goes back in amounts of this size.
     refund: usize,
     /// Set inside the network's callback, which must not send.
@@ -185,6 +187,7 @@ impl Engine {
             stock: Stock::new(job),
             readers: Vec::new(),
             behind: Vec::new(),
+            streamed: 0,
             refund: credit / 4,
             muted: false,
             overdue: false,

@@ -9,6 +9,10 @@ use std::ops::Range;
 /// The length of a streamed piece between nodes.
 const NETWORK_PIECE: usize = 4 << 20;
 
+/// After so many bytes a stream lets the one that comes the other way have a turn. That keeps the
+/// crates in use few enough for the cache.
+const STREAM_TURN: usize = 64 << 10;
+
 /// Something that waits for room.
 #[derive(Clone, Copy)]
 pub(super) enum Outgoing {
@@ -228,7 +232,8 @@ impl Engine {
 
     /// Sends as much of `outgoing` as fits, and returns whether that was all.
     fn push(&mut self, pe: usize, outgoing: Outgoing, moved: &mut bool) -> bool {
-        let Peer { route, longest, .. } = &mut self.peers[pe];
+        let Peer { route, longest, reader, .. } = &mut self.peers[pe];
+        let has_incoming = || reader.is_some_and(|reader| self.readers[reader].has(0));
         if matches!(route, Route::Unused) {
             *route = Writer::connect(self.job, pe).map_or(Route::Unused, Route::Ring);
         }
@@ -259,6 +264,10 @@ impl Engine {
                             return false;
                         }
                         (slot.moved, *moved) = (end, true);
+                        self.streamed += piece;
+                        if self.streamed >= STREAM_TURN && end < slot.goal && has_incoming() {
+                            return false;
+                        }
                     }
                     self.slots.complete(send);
                     true
@@ -271,6 +280,7 @@ impl Engine {
 
     #[inline(never)]
     pub(super) fn catch_up(&mut self) -> bool {
+        self.streamed = 0;
         let (mut behind, mut moved) = (std::mem::take(&mut self.behind), false);
         behind.retain(|&pe| {
             while let Some(&outgoing) = self.peers[pe].backlog.front() {
