@@ -82,8 +82,14 @@ impl<T, const MESSAGES: bool> Queue<T, MESSAGES> {
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, key: Key, entry: T) {
-        self.recent.push_back((key, entry));
+    pub(super) fn push(&mut self, Key { context, source, tag }: Key, entry: T) {
+        self.append(context, source, tag, entry);
+    }
+
+    /// It takes the key in registers, so that the caller need not store it.
+    #[inline(never)]
+    fn append(&mut self, context: u64, source: i32, tag: i32, entry: T) {
+        self.recent.push_back((Key { context, source, tag }, entry));
         if MESSAGES {
             observe::count(Counter::Unexpected, 1);
         }
@@ -115,7 +121,7 @@ impl<T, const MESSAGES: bool> Queue<T, MESSAGES> {
         self.search_further(context, source, tag)
     }
 
-    /// It takes the key in registers, so that the caller need not store it.
+    /// As with [`append`](Self::append), the key stays in registers.
     #[inline(never)]
     fn search_further(&mut self, context: u64, source: i32, tag: i32) -> Option<(Key, T)> {
         self.find(Key { context, source, tag }).map(|place| self.remove(place))

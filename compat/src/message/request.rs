@@ -93,11 +93,15 @@ fn retire(
     };
     let id = inside.slots.find(*handle)?;
     let slot = &inside.slots[id];
-    if slot.extra.is_some() || slot.error.is_some() || ask == Ask::Peek {
+    if slot.extra.is_some() | slot.error.is_some() | (ask == Ask::Peek) {
         return retire_slowly(engine, handle, status, ask);
     }
+    if let Some(status) = status {
+        status.fill(&slot.status);
+    }
     *handle = REQUEST_NULL;
-    inside.finish(id, status).unwrap_or(Ok(()))
+    inside.slots.release(id);
+    Ok(())
 }
 
 #[inline(never)]
@@ -149,7 +153,7 @@ fn retire_each(
     mut statuses: Option<&mut [Status]>,
     ask: Ask,
 ) -> Result {
-    let (mut engine, mut failures, count) = (None, Vec::new(), indices.len());
+    let (mut engine, mut failures, count) = (Some(enter()?), Vec::new(), indices.len());
     for (place, index) in indices.enumerate() {
         let status = statuses.as_deref_mut().map(|statuses| &mut statuses[place]);
         if let Err(error) = retire(&mut engine, &mut handles[index], status, ask) {

@@ -51,7 +51,7 @@ impl Order {
         ))
     }
 
-    /// The blocking form, for a message of one piece on the node. A receive must be the only one.
+    /// The blocking form, for an eager message on the node. A receive must be the only one.
     #[inline(always)]
     pub unsafe fn try_run(self, comm: &Comm, status: Option<&mut Status>) -> Option<()> {
         let (pe, key, len) = self.plain(comm)?;
@@ -62,7 +62,7 @@ impl Order {
                 return engine.send_short(pe, (key, NAMELESS), self.buffer.start, len);
             }
 
-            let reader = engine.idle_reader(pe, len)?;
+            let reader = engine.idle_reader(pe)?;
             wait::briefly(|| engine.has_record(reader))?;
             let outcome = engine.receive_short(reader, key, self.buffer.start, len)?;
             if let Some(status) = status {

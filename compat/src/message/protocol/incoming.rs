@@ -5,7 +5,7 @@ use super::*;
 use crate::message::slots::{Slot, State};
 use crate::{Data, Status, error};
 use farside_runtime::observe::{self, Flow};
-use farside_runtime::shm;
+use farside_runtime::{shm, wait};
 
 /// The most records that one look at a ring takes, so that no sender starves the others.
 const TURN: usize = 256;
@@ -142,11 +142,10 @@ impl Engine {
         }
     }
 
-    /// The reader of the ring from `pe`, if the engine has nothing to do but wait there for a
-    /// message of one piece.
+    /// The reader of the ring from `pe`, if the engine has nothing to do but wait for that.
     #[inline(always)]
-    pub(in crate::message) fn idle_reader(&self, pe: usize, room: usize) -> Option<usize> {
-        let idle = (room <= PIECE) & self.posted.is_empty() & self.unexpected.is_empty();
+    pub(in crate::message) fn idle_reader(&self, pe: usize) -> Option<usize> {
+        let idle = self.posted.is_empty() & self.unexpected.is_empty();
         self.peers[pe].reader.filter(|_| idle & self.behind.is_empty() & self.tasks.is_empty())
     }
 
@@ -155,7 +154,7 @@ impl Engine {
         self.readers[reader].has(0)
     }
 
-    /// Receives the next record of a ring, if that is a whole message that matches and fits.
+    /// Receives what is next in a ring, if that is an eager message that matches and fits.
     ///
     /// # Safety
     /// It [has](Self::has_record) come, no receive is posted, and `start` has `room`.
@@ -169,19 +168,23 @@ impl Engine {
     ) -> Option<Status> {
         let reader = &mut self.readers[reader];
         // SAFETY: the caller's promise.
-        let (header, payload) = unsafe { reader.peek() };
-        let (pe, len) = (reader.pe, payload.len());
-        if !(header.is(Kind::Eager)
-            && header.len() == len
-            && len <= room
-            && wanted.accepts(header.key))
-        {
+        let (&header, first) = unsafe { reader.peek() };
+        let (pe, len, mut filled) = (reader.pe, header.len(), first.len());
+        if !(header.is(Kind::Eager) && len <= room && wanted.accepts(header.key)) {
             return None;
         }
-        // SAFETY: as above.
+        // SAFETY: as above, and the pieces add up to `len`.
         unsafe {
-            shm::fetch(start, payload.as_ptr(), len);
+            shm::fetch(start, first.as_ptr(), filled);
             reader.consume(&mut self.stock);
+            while filled < len {
+                // The sender is writing them, and needs nothing from this rank.
+                wait::until(|| wait::briefly(|| reader.has(0)));
+                let piece = reader.peek().1;
+                shm::fetch(start.add(filled), piece.as_ptr(), piece.len());
+                filled += piece.len();
+                reader.consume(&mut self.stock);
+            }
         }
         self.repay(pe, len);
         Some(Status::new(header.key.source, header.key.tag, len))
@@ -202,9 +205,7 @@ impl Engine {
                 self.peers[pe].filling = id;
                 self.begin_eager(id, (pe, header.waiting_send()), key, len);
                 self.fill(id, payload);
-            } else if taken == 0
-                && self.readers[index].has((len.saturating_sub(1) / piece_for(len)) as u32)
-            {
+            } else if taken == 0 && self.readers[index].has(pieces_in(len) as u32 - 1) {
                 // SAFETY: all of its pieces have come.
                 unsafe { self.keep_next(index) };
                 return true;

@@ -72,6 +72,12 @@ fn piece_for(len: usize) -> usize {
     (len / 8).next_power_of_two().clamp(PIECE, crates::LARGEST)
 }
 
+/// How many pieces an eager message has on a node.
+#[inline(always)]
+fn pieces_in(len: usize) -> usize {
+    (len.saturating_sub(1) >> piece_for(len).trailing_zeros()) + 1
+}
+
 /// The front of every record.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -1,6 +1,7 @@
 //! The sender's half.
 
 use super::*;
+use crate::message::ring::INLINE;
 use crate::message::slots::State;
 use crate::{Data, Status};
 use farside_runtime::shm;
@@ -71,25 +72,60 @@ impl Way<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             match self.route {
-                Route::Ring(ring) if data.len() > PIECE => pieces(ring, self.stock, header, data),
+                Route::Ring(ring) => pieces(
+                    ring,
+                    self.stock,
+                    header,
+                    #[inline(always)]
+                    |bytes, to| data.export(bytes, to),
+                ),
                 _ => self.record(header, data, 0..data.len(), urgent),
             }
         }
     }
 }
 
-/// Sends all pieces of an eager message on a node, or none.
-#[inline(never)]
-unsafe fn pieces(ring: &mut Writer, stock: &mut Stock, mut header: Header, data: &Data) -> bool {
-    let piece = piece_for(data.len());
-    let fits = ring.has_room(stock, data.len().div_ceil(piece), piece);
-    for start in (0..data.len()).step_by(piece).filter(|_| fits) {
-        let bytes = start..data.len().min(start + piece);
-        // SAFETY: the caller vouches for the buffer, and the ring has room.
-        unsafe { ring.write(stock, header, bytes.len(), |payload| data.export(bytes, payload)) };
-        header = Header::plain(Kind::More, 0);
+/// Sends all pieces of an eager message on a node, or none. `export` copies a range of it.
+#[inline(always)]
+unsafe fn pieces(
+    ring: &mut Writer,
+    stock: &mut Stock,
+    mut header: Header,
+    export: impl Fn(Range<usize>, *mut u8),
+) -> bool {
+    let (len, mut start) = (header.len(), 0);
+    // SAFETY: the ring has room.
+    unsafe {
+        if len <= INLINE {
+            let fits = ring.has_room(stock, 1, len);
+            if fits {
+                ring.write(
+                    stock,
+                    header,
+                    len,
+                    #[inline(always)]
+                    |payload| export(0..len, payload),
+                );
+            }
+            return fits;
+        }
+        let piece = piece_for(len);
+        if !ring.has_room(stock, pieces_in(len), piece.min(len)) {
+            return false;
+        }
+        while start < len {
+            let end = len.min(start + piece);
+            ring.write(
+                stock,
+                header,
+                end - start,
+                #[inline(always)]
+                |payload| export(start..end, payload),
+            );
+            (header, start) = (Header::plain(Kind::More, 0), end);
+        }
     }
-    fits
+    true
 }
 
 impl Engine {
@@ -112,7 +148,7 @@ impl Engine {
         )
     }
 
-    /// The same for `len` bytes at `start`, if they are one piece for a ring.
+    /// The same for `len` bytes at `start`, if they are for a ring.
     #[inline(always)]
     pub(in crate::message) unsafe fn send_short(
         &mut self,
@@ -128,20 +164,22 @@ impl Engine {
             #[inline(always)]
             |Way { route, stock, .. }, header| {
                 let Route::Ring(ring) = route else { return false };
-                let fits = len <= PIECE && ring.has_room(stock, 1, len);
-                if fits {
-                    // SAFETY: the caller vouches for the buffer, and the ring has room.
-                    unsafe {
-                        ring.write(
-                            stock,
-                            header,
-                            len,
-                            #[inline(always)]
-                            |payload| shm::overwrite(payload, start, len),
-                        )
-                    };
+                // SAFETY: the caller's promise.
+                unsafe {
+                    pieces(
+                        ring,
+                        stock,
+                        header,
+                        #[inline(always)]
+                        |bytes, to| {
+                            shm::overwrite(
+                                to,
+                                start.wrapping_add(bytes.start),
+                                bytes.end - bytes.start,
+                            )
+                        },
+                    )
                 }
-                fits
             },
         )
         .then_some(())
