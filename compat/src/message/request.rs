@@ -2,10 +2,14 @@
 
 use super::slots::{Extra, State};
 use super::task::{Generalized, drive};
-use super::{Engine, Guard, enter, has_threads, poll, wait_beside};
+use super::{Engine, Guard, enter, enter_alone, has_threads, poll, wait_beside};
 use crate::abi::{self, Handle, REQUEST_NULL, REQUEST_SENT, UNDEFINED};
 use crate::errhandler::Culprit;
 use crate::{Error, Result, Status, ensure, error};
+use farside_runtime::wait;
+
+/// From so many requests on, a wait for all may be for a burst.
+const BURST: usize = 16;
 
 /// How a call treats the requests that it is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +46,19 @@ enum Phase {
 }
 
 impl Engine {
+    /// If all `handles` wait for short messages from one neighbour, waits briefly for the last of those.
+    /// A receiver that is close behind a sender takes each line from it just before it is written.
+    fn allow_head_start(&self, handles: &[Handle]) -> Option<()> {
+        let source = |&handle: &Handle| {
+            let slot = &self.slots[self.slots.get(handle)?];
+            (slot.state == State::Posted && slot.data.len() <= 1024).then_some(slot.pe)
+        };
+        let pe = source(handles.first()?)?;
+        handles.iter().all(|handle| source(handle) == Some(pe)).then_some(())?;
+        let reader = self.reader_of(pe)?;
+        wait::briefly(|| reader.has(handles.len() as u32 - 1))
+    }
+
     #[inline(always)]
     fn phase(&self, handle: Handle) -> Result<Phase> {
         Ok(match handle {
@@ -194,6 +211,12 @@ pub fn one(handle: &mut Handle, status: Option<&mut Status>, ask: Ask) -> Result
 /// Whether all are done.
 #[inline]
 pub fn all(handles: &mut [Handle], statuses: Option<&mut [Status]>, ask: Ask) -> Result<bool> {
+    if ask == Ask::Wait
+        && handles.len() >= BURST
+        && let Some(engine) = enter_alone()
+    {
+        engine.allow_head_start(&handles[..(handles.len() / 2).min(2 * BURST)]);
+    }
     let mut rest = &handles[..];
     let done = ask.until(handles, |engine| {
         while let [first, others @ ..] = rest {

@@ -200,12 +200,9 @@ impl Writer {
         cell.stamp.store(after, Ordering::Release); // [stamp]
         self.ring.next = after;
         // Stores leave in order, so a burst would wait for each cell's line in turn.
-        claim(self.ring.cell(after.wrapping_add(AHEAD)));
+        claim(self.ring.cell(after.wrapping_add(ring.cells / 8)));
     }
 }
-
-/// How many cells ahead a sender claims.
-const AHEAD: u32 = 8;
 
 /// Starts to fetch a line for writing.
 #[inline(always)]

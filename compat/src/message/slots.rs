@@ -148,13 +148,21 @@ impl Slots {
 
     /// The request that the program's `handle` names.
     #[inline(always)]
-    pub(super) fn find(&self, handle: Handle) -> Result<Id> {
+    pub(super) fn get(&self, handle: Handle) -> Option<Id> {
         let id = handle.wrapping_sub(Self::handle(0)) as Id;
-        match self.all.get(id as usize) {
-            Some(slot) if slot.state != State::Vacant && !slot.detached => Ok(id),
-            _ if handle == REQUEST_NULL => Err(error!(ERR_REQUEST, "the request is null")),
-            _ => Err(error!(ERR_REQUEST, "request {handle:#x} does not exist or has been freed")),
-        }
+        self.all
+            .get(id as usize)
+            .filter(|slot| slot.state != State::Vacant && !slot.detached)
+            .map(|_| id)
+    }
+
+    /// The same, or why there is none.
+    #[inline(always)]
+    pub(super) fn find(&self, handle: Handle) -> Result<Id> {
+        self.get(handle).ok_or_else(|| match handle {
+            REQUEST_NULL => error!(ERR_REQUEST, "the request is null"),
+            _ => error!(ERR_REQUEST, "request {handle:#x} does not exist or has been freed"),
+        })
     }
 }
 

@@ -142,6 +142,11 @@ impl Engine {
         }
     }
 
+    /// The ring from `pe`, if there is such a PE and it has made one.
+    pub(in crate::message) fn reader_of(&self, pe: usize) -> Option<&Reader> {
+        Some(&self.readers[self.peers.get(pe)?.reader?])
+    }
+
     /// The reader of the ring from `pe`, if the engine has nothing to do but wait for that.
     #[inline(always)]
     pub(in crate::message) fn idle_reader(&self, pe: usize) -> Option<usize> {

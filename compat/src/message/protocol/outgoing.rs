@@ -90,40 +90,67 @@ impl Way<'_> {
 unsafe fn pieces(
     ring: &mut Writer,
     stock: &mut Stock,
-    mut header: Header,
+    header: Header,
     export: impl Fn(Range<usize>, *mut u8),
 ) -> bool {
-    let (len, mut start) = (header.len(), 0);
-    // SAFETY: the ring has room.
+    let Header { key: Key { context, source, tag }, kind_and_len, number } = header;
+    let len = header.len();
+    // SAFETY: the caller's promise, and the ring has room.
     unsafe {
-        if len <= INLINE {
-            let fits = ring.has_room(stock, 1, len);
-            if fits {
-                ring.write(
-                    stock,
-                    header,
-                    len,
-                    #[inline(always)]
-                    |payload| export(0..len, payload),
-                );
-            }
-            return fits;
+        if len > INLINE {
+            return crated_pieces(
+                ring,
+                stock,
+                (context, source),
+                (tag, number),
+                kind_and_len,
+                export,
+            );
         }
-        let piece = piece_for(len);
-        if !ring.has_room(stock, pieces_in(len), piece.min(len)) {
-            return false;
+        let fits = ring.has_room(stock, 1, len);
+        if fits {
+            ring.write(
+                stock,
+                header,
+                len,
+                #[inline(always)]
+                |payload| export(0..len, payload),
+            );
         }
-        while start < len {
-            let end = len.min(start + piece);
+        fits
+    }
+}
+
+/// It is apart, and takes the header in pairs of registers, so that a short send stores little but
+/// its cell. A burst is as fast as the stores that the processor can queue behind a cache miss.
+#[inline(never)]
+unsafe fn crated_pieces(
+    ring: &mut Writer,
+    stock: &mut Stock,
+    (context, source): (u64, i32),
+    (tag, number): (i32, u32),
+    kind_and_len: u32,
+    export: impl Fn(Range<usize>, *mut u8),
+) -> bool {
+    let mut header = Header { key: Key { context, source, tag }, kind_and_len, number };
+    let len = header.len();
+    let (piece, mut start) = (piece_for(len), 0);
+    if !ring.has_room(stock, pieces_in(len), piece.min(len)) {
+        return false;
+    }
+    while start < len {
+        let end = len.min(start + piece);
+        // SAFETY: the ring has room.
+        unsafe {
             ring.write(
                 stock,
                 header,
                 end - start,
                 #[inline(always)]
                 |payload| export(start..end, payload),
-            );
-            (header, start) = (Header::plain(Kind::More, 0), end);
-        }
+            )
+        };
+        (header.kind_and_len, start) = (Kind::More as u32, end);
     }
     true
 }
@@ -171,7 +198,7 @@ impl Engine {
                         stock,
                         header,
                         #[inline(always)]
-                        |bytes, to| {
+                        move |bytes, to| {
                             shm::overwrite(
                                 to,
                                 start.wrapping_add(bytes.start),
