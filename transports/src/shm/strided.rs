@@ -50,8 +50,8 @@ pub unsafe fn copy_strided(dest: *mut u8, source: *const u8, shape: &Strided) {
             4 => each_block(dest, source, shape, |to, from| move_word::<4>(to, from)),
             8 => each_word(dest, source, shape),
             12 => each_block(dest, source, shape, |to, from| copy(to, from, 12)),
-16 => each_block(dest, source, shape, |to, from| copy(to, from, 16)),
-24 => each_block(dest, source, shape, |to, from| copy(to, from, 24)),
+            16 => each_block(dest, source, shape, |to, from| copy(to, from, 16)),
+            24 => each_block(dest, source, shape, |to, from| copy(to, from, 24)),
             block => each_block(dest, source, shape, |to, from| copy(to, from, block)),
         }
     }
