@@ -13,6 +13,7 @@ use crate::{Habits, Members};
 use farside_runtime::memory::{LINE, PoolBlock};
 use farside_runtime::shm::{self, Strided};
 use farside_runtime::{Job, Result};
+use std::cell::UnsafeCell;
 use std::ops::Range;
 
 /// Consecutive members of a group that share a node.
@@ -24,6 +25,8 @@ pub(crate) struct Island {
     pub(super) steps: Steps,
     pub(super) conveyor: Conveyor,
     staging: Option<PoolBlock>,
+    /// A copy of this member's payload. A peer that reads the slot may take its line away.
+    own_payload: Box<UnsafeCell<[u128; PAYLOAD / 16]>>,
 }
 
 /// A member's buffers, as offsets in its segment. A destination that peers cannot map is `None`.
@@ -54,6 +57,7 @@ impl Island {
             steps: Steps::default(),
             conveyor: Conveyor::new(habits.private_buffers),
             staging: None,
+            own_payload: Box::new([0; PAYLOAD / 16].into()),
         })
     }
 
@@ -79,6 +83,9 @@ impl Island {
     /// The payload of `member` in this step.
     #[inline]
     pub(super) fn payload(&self, member: usize) -> *mut u8 {
+        if member == self.own() {
+            return self.own_payload.get().cast();
+        }
         self.board.slot(member, self.steps.bank(&self.board)).payload()
     }
 
@@ -88,8 +95,11 @@ impl Island {
         assert!(len <= PAYLOAD);
         self.steps.begin(&self.board)?;
         let slot = self.board.slot(self.own(), self.steps.bank(&self.board));
-        // SAFETY: the payload has room, and `begin` made it ours.
-        unsafe { shm::copy(slot.payload(), source, len) };
+        // SAFETY: both have room, and `begin` made the slot ours.
+        unsafe {
+            shm::copy(self.payload(self.own()), source, len);
+            shm::copy(slot.payload(), source, len);
+        }
         self.stamp(call);
         Ok(())
     }
@@ -270,8 +280,10 @@ impl Island {
         unsafe {
             if len <= PAYLOAD {
                 self.post(call, source, if is_root { len } else { 0 })?;
-                self.steps.await_one(&self.board, root)?;
-                self.check(root, call)?;
+                if !is_root {
+                    self.steps.await_one(&self.board, root)?;
+                    self.check(root, call)?;
+                }
                 if copies {
                     shm::copy(dest, self.payload(root), len);
                 }
