@@ -10,7 +10,7 @@ use crate::route::ROUTES;
 use crate::{Job, observe};
 use rustix::thread::futex;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 /// Turns that check again at once. A pause instruction can take as long as a cache miss.
@@ -176,12 +176,14 @@ pub fn idle() {
     }
 }
 
-/// Whether the last yield of this process let another thread run briefly.
-static CONTENDED: AtomicBool = AtomicBool::new(false);
+/// Not 0 if one of the last few yields of this process let another thread run briefly. The kernel
+/// may let a yield return at once although a thread is waiting.
+static CONTENDED: AtomicU32 = AtomicU32::new(0);
+const REMEMBERED_YIELDS: u32 = 16;
 
 #[inline(always)]
 fn is_crowded() -> bool {
-    ROUTES.crowded() || CONTENDED.load(Ordering::Relaxed)
+    ROUTES.crowded() || CONTENDED.load(Ordering::Relaxed) != 0
 }
 
 /// Yields, and notes whether that took longer than it does when nobody else wants the core.
@@ -199,8 +201,10 @@ fn give_way(now: Instant) {
     if !ROUTES.crowded() {
         // A thread that keeps the core for long is computing, and would get it at every wait.
         let contended = (*TWO_SWITCHES..Duration::from_micros(100)).contains(&now.elapsed());
-        if CONTENDED.load(Ordering::Relaxed) != contended {
-            CONTENDED.store(contended, Ordering::Relaxed);
+        let before = CONTENDED.load(Ordering::Relaxed);
+        let after = if contended { REMEMBERED_YIELDS } else { before.saturating_sub(1) };
+        if after != before {
+            CONTENDED.store(after, Ordering::Relaxed);
         }
     }
 }
