@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use farside_tests::Run;
 use farside_transports::fabric::*;
 use farside_transports::strict::{Random, Strict};
 use farside_transports::{mailbox, ucx};
@@ -192,6 +193,14 @@ fn one_sided_operations_work(
 fn library_keeps_the_contract(transport: &'static str, open: fn(Needs) -> Result<Box<dyn Fabric>>) {
     if farside_tests::routes(transport).is_empty() {
         return;
+    }
+    // The libraries take their devices from the environment, so the test runs again with that set.
+    let settings = farside_tests::LOOPBACK;
+    if settings.iter().any(|&(name, value)| std::env::var(name).as_deref() != Ok(value)) {
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let name = std::thread::current().name().expect("a test's thread has its name").to_owned();
+        let done = again.args(["--exact", &name]).envs(settings).run().succeeds();
+        return assert!(done.stdout.contains(" 1 passed"), "{done}");
     }
     for native_atomics in [false, true] {
         let open = || open(Needs { processes: 2, native_atomics }).unwrap();
