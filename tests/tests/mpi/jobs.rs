@@ -23,6 +23,11 @@ fn messages_arrive_whole_and_in_order() {
 }
 
 #[test]
+fn random_traffic_arrives_whole_in_bounded_memory() {
+    passes_everywhere("traffic", &[]);
+}
+
+#[test]
 fn threads_communicate_at_once() {
     passes_everywhere("messages", &["threads"]);
 }
