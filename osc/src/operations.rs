@@ -166,6 +166,8 @@ impl Window {
             match basic.size {
                 8 => place.compare_swap(new, expected, result, 8),
                 4 => place.compare_swap(new, expected, result, 4),
+                2 => place.compare_swap(new, expected, result, 2),
+                1 => place.compare_swap(new, expected, result, 1),
                 _ => return None,
             }
         }

@@ -17,6 +17,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 pub(super) const INLINE: usize = 32;
 pub(super) const MOST_CELLS: usize = 256;
 
+/// How many cells ahead a sender claims.
+const AHEAD: u32 = 8;
+
 #[repr(C, align(64))]
 struct Cell {
     stamp: AtomicU32,
@@ -200,7 +203,7 @@ impl Writer {
         cell.stamp.store(after, Ordering::Release); // [stamp]
         self.ring.next = after;
         // Stores leave in order, so a burst would wait for each cell's line in turn.
-        claim(self.ring.cell(after.wrapping_add(ring.cells / 8)));
+        claim(self.ring.cell(after.wrapping_add(AHEAD)));
     }
 }
 
