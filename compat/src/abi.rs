@@ -91,7 +91,7 @@ pub const IN_PLACE: usize = usize::MAX;
 pub const BUFFER_AUTOMATIC: usize = usize::MAX - 1;
 /// `MPI_STATUS_IGNORE` and `MPI_STATUSES_IGNORE`, as an address.
 pub const STATUS_IGNORE: usize = 1;
-/// The request of a send that was complete when it started.
+/// The request of an operation that was complete when it started.
 pub const REQUEST_SENT: Handle = 0x6c00_0001;
 
 macro_rules! constants {

@@ -5,7 +5,7 @@
 //! needed to release buffers. The first member allocates all trays when they are first needed.
 
 use super::board::Board;
-use super::exchange::Island;
+use super::island::Island;
 use super::steps::Stamps;
 use crate::call::Call;
 use farside_runtime::Result;

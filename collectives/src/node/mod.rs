@@ -3,7 +3,8 @@
 mod board;
 mod conveyor;
 mod exchange;
+mod island;
 mod reduce;
 mod steps;
 
-pub(crate) use exchange::{Island, overlap};
+pub(crate) use island::{Island, overlap};

@@ -6,7 +6,7 @@
 //! destination, a cache-sized piece at a time. Only one member touches a slice, so in place is safe.
 
 use super::board::PAYLOAD;
-use super::exchange::{Buffers, Island, overlap};
+use super::island::{Buffers, Island, overlap};
 use crate::Prefix;
 use crate::call::Call;
 use farside_runtime::Result;

@@ -5,6 +5,7 @@
 //! point-to-point messages. The commonest blocking calls go to a [`Group`] instead, which works with
 //! loads and stores within a node.
 
+mod internal;
 mod movement;
 mod play;
 mod reduction;

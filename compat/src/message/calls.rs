@@ -1,17 +1,14 @@
-//! Sends, receives and probes.
+//! Sends and receives, by the general path.
 
-use super::protocol::{Message, NAMELESS};
+use super::protocol::NAMELESS;
 use super::slots::{Extra, Id, Slot, Slots, State};
 use super::task::{self, Task};
-use super::{Engine, Key, enter, poll, wait_for};
-use crate::abi::{self, ANY_SOURCE, ANY_TAG, Handle, PROC_NULL};
+use super::{Engine, Key, enter, wait_for};
+use crate::abi::{ANY_SOURCE, ANY_TAG, Handle, PROC_NULL};
 use crate::datatype::Bytes;
-use crate::errhandler::Culprit;
-use crate::object::Kind;
-use crate::{Buffer, Comm, Data, Object, Ref, Result, Status, ensure, kind};
+use crate::{Buffer, Comm, Data, Object, Result, Status, ensure};
 use farside_runtime::observe::{self, Flow};
 use std::fmt::Formatter;
-use std::sync::Mutex;
 
 /// What a transfer does. A ready send is a standard one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +33,7 @@ pub struct Transfer {
 
 /// The key of a receive, unless it is from `MPI_PROC_NULL`, and the PE that it is from.
 #[inline(always)]
-fn wanted(comm: &Comm, source: i32, tag: i32) -> Result<(Option<Key>, usize)> {
+pub(super) fn wanted(comm: &Comm, source: i32, tag: i32) -> Result<(Option<Key>, usize)> {
     ensure!(tag >= ANY_TAG, ERR_TAG, "tag {tag} is negative");
     let pe = if source == ANY_SOURCE || source == PROC_NULL {
         Slot::ANYBODY
@@ -263,89 +260,6 @@ impl Engine {
         self.slots[id].detached = true;
         if matches!(self.slots[id].state, State::Sent | State::Done | State::Inactive) {
             self.slots.release_detached(id);
-        }
-    }
-}
-
-impl Object<Comm> {
-    /// Waits until `look` finds a message from `source`, or looks once.
-    fn search<T>(
-        &self,
-        (key, pe): (Key, usize),
-        blocking: bool,
-        mut look: impl FnMut(&mut Engine) -> Option<T>,
-    ) -> Result<Option<T>> {
-        if !blocking {
-            return poll(look);
-        }
-        let hopeless = |engine: &mut Engine| engine.overdue && engine.is_forsaken(pe, Some(self));
-        wait_for(|engine| {
-            look(engine).map(Ok).or_else(|| hopeless(engine).then(|| Err(key.never_sent())))
-        })?
-        .map(Some)
-    }
-
-    /// `MPI_Probe` and `MPI_Iprobe`.
-    pub fn probe(&self, source: i32, tag: i32, blocking: bool) -> Result<Option<Status>> {
-        let (Some(key), pe) = wanted(self, source, tag)? else { return Ok(Some(Status::NOBODY)) };
-        self.search((key, pe), blocking, |engine| {
-            let (key, message) = engine.unexpected.peek(key)?;
-            Some(Status::new(key.source, key.tag, message.len))
-        })
-    }
-
-    /// `MPI_Mprobe` and `MPI_Improbe`.
-    pub fn match_probe(
-        &self,
-        source: i32,
-        tag: i32,
-        blocking: bool,
-    ) -> Result<Option<(Handle, Status)>> {
-        let (Some(key), pe) = wanted(self, source, tag)? else {
-            return Ok(Some((abi::MESSAGE_NO_PROC, Status::NOBODY)));
-        };
-        let found = self.search((key, pe), blocking, |engine| engine.unexpected.take(key))?;
-        Ok(found.map(|(key, message)| {
-            let status = Status::new(key.source, key.tag, message.len);
-            let matched = Matched { comm: self.share(), key, message: Mutex::new(Some(message)) };
-            (Ref::new(matched).into_handle(), status)
-        }))
-    }
-}
-
-/// A message that a probe has taken for one receive.
-pub struct Matched {
-    comm: Ref<Comm>,
-    key: Key,
-    message: Mutex<Option<Message>>,
-}
-
-impl Kind for Matched {
-    kind!(Matched, MESSAGE_NULL, ERR_REQUEST, "message");
-}
-
-impl Matched {
-    /// `MPI_Imrecv`.
-    pub unsafe fn start(handle: &mut Handle, buffer: Buffer) -> Result<Handle> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if *handle == abi::MESSAGE_NO_PROC {
-                let own = Object::<Comm>::get(abi::COMM_SELF)?;
-                let request =
-                    Transfer::new(Mode::Receive, buffer, PROC_NULL, 0, own)?.start(own)?;
-                *handle = abi::MESSAGE_NULL;
-                return Ok(request);
-            }
-            let matched = Object::<Self>::get(*handle)?.share();
-            let data =
-                buffer.data().map_err(|error| error.blame(Some(Culprit::of(&matched.comm))))?;
-            let mut engine = enter()?;
-            Object::<Self>::free(handle, |_| Ok(()))?;
-            let message = matched.message.lock().unwrap().take().expect("its handle is freed once");
-            let id = engine.slots.take(State::Active);
-            engine.slots[id].data = data;
-            engine.accept(id, matched.key, message);
-            Ok(engine.publish(id, &matched.comm))
         }
     }
 }

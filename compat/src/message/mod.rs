@@ -10,6 +10,7 @@ mod calls;
 mod crates;
 mod matching;
 mod network;
+mod probe;
 mod protocol;
 pub mod request;
 mod ring;
@@ -18,8 +19,9 @@ mod slots;
 pub mod task;
 
 pub use buffered::Attached;
-pub use calls::{Matched, Mode, Transfer};
+pub use calls::{Mode, Transfer};
 pub(crate) use matching::Key;
+pub use probe::Matched;
 pub use protocol::Engine;
 pub use short::Order;
 pub(crate) use slots::Id;
