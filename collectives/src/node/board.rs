@@ -133,7 +133,9 @@ impl Board {
         let mut waiter = Waiter::default();
         loop {
             // A member counts itself before it leaves, so those that left are counted by now.
-            let left = self.pes.iter().filter(|&pe| self.is_gone(&waiter, pe));
+            // To look at every member costs a page table for each, which a short wait is not worth.
+            let left =
+                self.pes.iter().filter(|&pe| waiter.is_overdue() && self.is_gone(&waiter, pe));
             let (leavers, last) = left.fold((0, 0), |(leavers, _), pe| (leavers + 1, pe));
             let counted = count.load(Ordering::Acquire);
             if counted + 1 == self.pes.len() {

@@ -179,7 +179,7 @@ impl Context {
                     pe,
                 );
             };
-            shm::copy(target, source, len);
+            shm::overwrite(target, source, len);
             // An atomic that writes releases the data.
             self.update(signal, update, pe)
         }
