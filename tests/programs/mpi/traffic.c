@@ -1,5 +1,7 @@
 /* Seeded random traffic among all ranks, which mixes every length, early and late receives, and
  * one-way streams. Payload buffers pass from rank to rank, so it also watches the memory in use. */
+#include <unistd.h>
+
 #include "check.h"
 
 enum { ROUNDS = 60, MOST = 12, LONGEST = 1 << 17 };
@@ -86,12 +88,46 @@ static void a_stream_takes_no_more_memory_as_it_goes(void)
     free(values);
 }
 
+/* Rank 0 makes no call but to receive from rank 1, whose next message is always there. */
+static void a_long_send_advances_during_other_receives(void)
+{
+    enum { TURNS = 20000 };
+    int *values = filled(LONGEST, 0), neighbours, unit, value;
+    volatile int *arrived;
+    MPI_Aint bytes;
+    MPI_Comm node;
+    MPI_Win win;
+    MPI_Request request;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node), MPI_Comm_size(node, &neighbours);
+    MPI_Win_allocate_shared(sizeof *arrived, 1, MPI_INFO_NULL, node, &arrived, &win);
+    MPI_Win_shared_query(win, 0, &bytes, &unit, &arrived);
+    *arrived = 0;
+    MPI_Barrier(WORLD);
+    for (int turn = 0; neighbours > 2 && turn < TURNS; turn++) {
+        if (me == 1)
+            MPI_Send(&turn, 1, MPI_INT, 0, 2, WORLD);
+        if (me == 2 && turn == 0)
+            MPI_Recv(values, LONGEST, MPI_INT, 0, 2, WORLD, IGNORE), *arrived = 1;
+        if (me != 0)
+            continue;
+        if (turn == 10)
+            MPI_Isend(values, LONGEST, MPI_INT, 2, 2, WORLD, &request);
+        if (!*arrived)
+            usleep(200);
+        MPI_Recv(&value, 1, MPI_INT, 1, 2, WORLD, IGNORE);
+        if (turn == TURNS - 1)
+            CHECK(*arrived), MPI_Wait(&request, IGNORE);
+    }
+    MPI_Win_free(&win), MPI_Comm_free(&node), free(values);
+}
+
 int main(void)
 {
     start(MPI_THREAD_SINGLE);
     for (int round = 0; round < ROUNDS; round++)
         play(round);
     a_stream_takes_no_more_memory_as_it_goes();
+    a_long_send_advances_during_other_receives();
     MPI_Finalize();
     return 0;
 }

@@ -147,11 +147,16 @@ impl Engine {
         Some(&self.readers[self.peers.get(pe)?.reader?])
     }
 
-    /// The reader of the ring from `pe`, if the engine has nothing to do but wait for that.
+    /// The reader of the ring from `pe`, if the engine has nothing to do but wait for that. Now and
+    /// then it refuses, so that a program that only ever receives there still serves the other rings.
     #[inline(always)]
-    pub(in crate::message) fn idle_reader(&self, pe: usize) -> Option<usize> {
-        let idle = self.posted.is_empty() & self.unexpected.is_empty();
-        self.peers[pe].reader.filter(|_| idle & self.behind.is_empty() & self.tasks.is_empty())
+    pub(in crate::message) fn idle_reader(&mut self, pe: usize) -> Option<usize> {
+        self.short_receives = self.short_receives.wrapping_add(1);
+        let idle = self.posted.is_empty()
+            & self.unexpected.is_empty()
+            & self.behind.is_empty()
+            & self.tasks.is_empty();
+        self.peers[pe].reader.filter(|_| idle & !self.short_receives.is_multiple_of(32))
     }
 
     #[inline(always)]

@@ -159,6 +159,8 @@ pub struct Engine {
     behind: Vec<usize>,
     /// The bytes that have been streamed since the backlog last had its turn.
     streamed: usize,
+    /// A count, which wraps.
+    short_receives: u8,
     /// Credit goes back in amounts of this size.
     refund: usize,
     /// Set inside the network's callback, which must not send.
@@ -194,6 +196,7 @@ impl Engine {
             readers: Vec::new(),
             behind: Vec::new(),
             streamed: 0,
+            short_receives: 0,
             refund: credit / 4,
             muted: false,
             overdue: false,
