@@ -146,10 +146,14 @@ impl Call<'_> {
     }
 }
 
-/// Returns once all ranks have called it and all that this one has sent has left.
+/// Returns once all ranks have called it, and no message needs this rank any more.
 pub(crate) fn last_barrier(all: &Object<Comm>) -> Result {
     message::leave()?;
-    all.skip_to_last_tag();
-    all.collective(Form::Blocking).barrier_by_messages()?;
-    task::drain()
+    all.skip_to_last_tags();
+    // Requests that were freed may match during the first round, and senders serve them in the second.
+    for _ in 0..2 {
+        task::settle()?;
+        all.collective(Form::Blocking).barrier_by_messages()?;
+    }
+    task::settle()
 }

@@ -198,9 +198,9 @@ impl Comm {
         (count & i32::MAX as u32) as i32
     }
 
-    /// Brings the tags back in step for the last collective, whatever calls have failed on some ranks.
-    pub(crate) fn skip_to_last_tag(&self) {
-        self.collectives.store(i32::MAX as u32, Ordering::Relaxed);
+    /// Brings the tags back in step for the last two collectives, whatever calls have failed on some ranks.
+    pub(crate) fn skip_to_last_tags(&self) {
+        self.collectives.store(i32::MAX as u32 - 1, Ordering::Relaxed);
     }
 
     /// A new id, which is the same on all members that have asked as often for this `purpose`.

@@ -59,16 +59,22 @@ impl Engine {
         wait::briefly(|| reader.has(handles.len() as u32 - 1))
     }
 
+    /// A request that it finds done stays so, even if another thread then cancels it.
     #[inline(always)]
-    fn phase(&self, handle: Handle) -> Result<Phase> {
-        Ok(match handle {
-            REQUEST_NULL => Phase::Idle,
-            REQUEST_SENT => Phase::Done,
-            _ => match self.slots[self.slots.find(handle)?].state {
-                State::Inactive => Phase::Idle,
-                State::Sent | State::Done => Phase::Done,
-                _ => Phase::Pending,
-            },
+    fn phase(&mut self, handle: Handle) -> Result<Phase> {
+        let id = match handle {
+            REQUEST_NULL => return Ok(Phase::Idle),
+            REQUEST_SENT => return Ok(Phase::Done),
+            _ => self.slots.find(handle)?,
+        };
+        let state = &mut self.slots[id].state;
+        Ok(match state {
+            State::Inactive => Phase::Idle,
+            State::Sent | State::Done => {
+                *state = State::Done;
+                Phase::Done
+            }
+            _ => Phase::Pending,
         })
     }
 

@@ -146,6 +146,11 @@ impl Slots {
         abi::handle_at(REQUEST_NULL, FIRST_INDEX + id as usize)
     }
 
+    /// Whether a message has been matched, and has not all been moved.
+    pub(super) fn any_under_way(&self) -> bool {
+        self.all.iter().any(|slot| slot.state == State::Active && slot.moved < slot.goal)
+    }
+
     /// The request that the program's `handle` names.
     #[inline(always)]
     pub(super) fn get(&self, handle: Handle) -> Option<Id> {

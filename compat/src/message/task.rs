@@ -78,9 +78,12 @@ pub(crate) fn run(task: &mut impl Task) -> Result {
     wait_for(|engine| task.advance(engine))?.map(drop)
 }
 
-/// Waits until all that was sent has left this process.
-pub(crate) fn drain() -> Result {
-    wait_for(|engine| engine.is_drained().then_some(()))
+/// Waits until all that was sent has left this process, and all that was matched has arrived.
+pub(crate) fn settle() -> Result {
+    let is_quiet = |engine: &mut Engine| {
+        !engine.move_messages() && engine.is_drained() && !engine.slots.any_under_way()
+    };
+    wait_for(|engine| is_quiet(engine).then_some(()))
 }
 
 impl Engine {

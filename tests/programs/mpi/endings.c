@@ -1,5 +1,6 @@
-/* Messages that never arrive. Without an argument: sends of every kind are cancelled. With one: rank 0
- * waits in that way for ranks that finalize instead, which ends the job. */
+/* Messages that never arrive. Without an argument: sends of every kind are cancelled. With one: a case
+ * of main, or a way in which rank 0 waits for ranks that finalize instead, which ends the job. */
+#include <pthread.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -79,13 +80,58 @@ static void wait_for_a_slow_rank(void)
 {
     int value = 7, flag;
     MPI_Request never;
-    if (me == 1)
+    if (me == 2)
         usleep(1300000), MPI_Send(&value, 1, MPI_INT, 0, 0, WORLD);
     if (me != 0)
         return;
-    MPI_Irecv(&flag, 1, MPI_INT, 2, 1, WORLD, &never);
+    MPI_Irecv(&flag, 1, MPI_INT, 1, 1, WORLD, &never);
     MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, IGNORE);
     MPI_Test(&never, &flag, IGNORE), CHECK(!flag && was_cancelled(&never));
+    /* Now that all others have finalized, it can still hear from itself. */
+    usleep(200000);
+    for (int tag = 1; tag <= 20; tag++)
+        MPI_Send(&value, 1, MPI_INT, 0, tag, WORLD);
+    MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 20, WORLD, IGNORE);
+}
+
+static void *cancel_and_wake(void *request)
+{
+    usleep(20000);
+    MPI_Cancel(request), MPI_Send(NULL, 0, MPI_INT, 0, 2, WORLD);
+    return NULL;
+}
+
+/* Another thread cancels a send that a wait has already found done. Its status must tell the truth. */
+static void cancel_during_a_wait(void)
+{
+    int cancelled, there;
+    if (me == 0) {
+        MPI_Request requests[2], copy;
+        MPI_Status statuses[2];
+        pthread_t other;
+        MPI_Isend(&me, 1, MPI_INT, 1, 1, WORLD, requests), MPI_Irecv(NULL, 0, MPI_INT, 0, 2, WORLD, requests + 1);
+        copy = requests[0], pthread_create(&other, NULL, cancel_and_wake, &copy);
+        MPI_Waitall(2, requests, statuses), pthread_join(other, NULL), MPI_Test_cancelled(statuses, &cancelled);
+        MPI_Send(&cancelled, 1, MPI_INT, 1, 3, WORLD);
+    } else {
+        usleep(100000);
+        MPI_Recv(&cancelled, 1, MPI_INT, 0, 3, WORLD, IGNORE), MPI_Iprobe(0, 1, WORLD, &there, IGNORE);
+        CHECK(there == !cancelled);
+    }
+}
+
+/* A long message whose send and receive have both been freed is whole after finalize. */
+static int finalize_with_freed_requests(void)
+{
+    enum { COUNT = 700000 };
+    int *values = filled(COUNT, me);
+    MPI_Request request;
+    if (me == 0)
+        MPI_Isend(values, COUNT, MPI_INT, 1, 0, WORLD, &request);
+    else
+        usleep(50000), MPI_Probe(0, 0, WORLD, IGNORE), MPI_Irecv(values, COUNT, MPI_INT, 0, 0, WORLD, &request);
+    MPI_Request_free(&request), MPI_Finalize();
+    return !holds(values, COUNT, 0);
 }
 
 static void wait_in_vain(const char *how)
@@ -109,10 +155,15 @@ int main(int argc, char **argv)
     int x[3] = { 0 };
     MPI_Comm copy;
     MPI_Request request;
-    start(MPI_THREAD_SINGLE);
+    int threads = argc > 1 && !strcmp(argv[1], "threads");
+    start(threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     MPI_Comm_dup(WORLD, &copy);
     if (argc == 1)
         cancel_everything();
+    else if (threads)
+        cancel_during_a_wait();
+    else if (!strcmp(argv[1], "freed"))
+        return finalize_with_freed_requests();
     else if (!strcmp(argv[1], "slow"))
         wait_for_a_slow_rank();
     else if (me == 0 && !strcmp(argv[1], "gather"))

@@ -9,6 +9,17 @@ fn a_send_is_cancelled_until_it_is_matched() {
 }
 
 #[test]
+fn late_cancels_and_freed_requests_lose_nothing() {
+    let program = build("endings", &[]);
+    for how in ["threads", "freed"] {
+        program.on(2).arg(how).run().succeeds();
+        for route in routes("ucx").into_iter().take(1) {
+            program.on(2).arg(how).envs(route).run().succeeds();
+        }
+    }
+}
+
+#[test]
 fn waiting_for_a_rank_that_has_finalized_is_an_error() {
     let program = &build("endings", &[]);
     let cases: [(&str, &[&str]); 7] = [

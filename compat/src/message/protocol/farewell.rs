@@ -66,10 +66,12 @@ impl Engine {
         }
         // This rank could send to itself from another thread.
         let (own, threads) = (self.job.rank(), crate::message::has_threads());
-        comm.is_some_and(|comm| {
+        let alone = comm.is_some_and(|comm| {
             let mut senders = comm.peers().iter().filter(|&pe| pe != own || threads).peekable();
             senders.peek().is_some() && senders.all(|pe| self.has_left(pe))
-        })
+        });
+        // What it has sent to itself may still be under way.
+        alone && !self.move_messages()
     }
 
     /// Fails the request `id` if it waits for a rank that has finalized. Nobody can cancel it any more.
