@@ -11,7 +11,7 @@ use crate::call::Call;
 use farside_runtime::Result;
 use farside_runtime::memory::{HUGE_PAGE, LINE, PoolBlock};
 use farside_runtime::reduce::Combine;
-use farside_runtime::shm::{copy, fetch, overwrite};
+use farside_runtime::shm::{copy_part, fetch_part, overwrite};
 use std::ops::Range;
 
 /// Up to this many bytes from all members together, each reduces everything itself in one step.
@@ -121,7 +121,7 @@ impl Island {
                 self.convey(call, |_, _| ())?;
                 self.steps.await_one(&self.board, root)?;
                 self.check(root, call)?;
-                fetch(at, self.tray(root), part.len());
+                fetch_part(at, self.tray(root), part.len(), call.len);
             }
         }
         Ok(())
@@ -181,19 +181,22 @@ impl Island {
             let keep = |index| {
                 let (to, mine) = part(own, index);
                 if source.wrapping_add(mine.start) != to {
-                    copy(to, source.wrapping_add(mine.start), mine.len());
+                    copy_part(to, source.wrapping_add(mine.start), mine.len(), call.len);
                 }
             };
             self.stream(call, longest.div_ceil(size), fill, keep, |island, index| {
                 for member in island.others() {
                     let (to, part) = part(member, index);
-                    fetch(to, island.tray(member), part.len());
+                    fetch_part(to, island.tray(member), part.len(), call.len);
                 }
             })
         }
     }
 
-    /// An all-to-all of blocks of `len` bytes, side by side.
+    /// An all-to-all of blocks of `len` bytes, side by side. The buffers are disjoint.
+    ///
+    /// A member's blocks cross as one row, in the order of their distance ahead of it. Short blocks
+    /// thus share a tray, and a long one is read from start to end.
     pub(super) unsafe fn convey_all_to_all(
         &mut self,
         call: Call,
@@ -201,31 +204,37 @@ impl Island {
         len: usize,
     ) -> Result {
         let (own, members) = (self.own(), self.len());
-        let size = (self.tray_size() / (members - 1) / LINE * LINE).min(len.next_multiple_of(LINE));
-        // Where in the tray of `from` the part for `to` lies.
-        let offset = |from: usize, to: usize| (to - usize::from(to > from)) * size;
-        let at = |member, index| member * len + index * size;
-        // SAFETY: each part lies inside its block, and a tray has room for one for each other member.
+        let (size, stride) = (self.tray_size(), len.next_multiple_of(LINE));
+        let row = (members - 1) * stride;
+        let count = row.div_ceil(size);
+        // For each block in a step: its distance, its bytes there, and where they start in the tray.
+        let parts = |index| {
+            let Range { start, end } = piece(index, size, row);
+            (start / stride..end.div_ceil(stride)).map(move |block| {
+                let first = block * stride;
+                let bytes = start.saturating_sub(first)..len.min(end - first);
+                (block + 1, bytes, first.saturating_sub(start))
+            })
+        };
+        let ahead = |distance| own + distance - if own + distance < members { 0 } else { members };
+        // SAFETY: each part lies inside its block and its tray.
         unsafe {
-            let fill = |island: &Self, index, tray: *mut u8| {
-                for to in island.others() {
-                    overwrite(
-                        tray.add(offset(own, to)),
-                        source.add(at(to, index)),
-                        piece(index, size, len).len(),
-                    );
+            let fill = |_: &Self, index, tray: *mut u8| {
+                for (distance, bytes, offset) in parts(index) {
+                    let at = ahead(distance) * len + bytes.start;
+                    overwrite(tray.add(offset), source.add(at), bytes.len());
                 }
             };
-            let bytes = |index| piece(index, size, len).len();
             let keep = |index| {
-                if source != dest {
-                    copy(dest.add(at(own, index)), source.add(at(own, index)), bytes(index));
-                }
+                let bytes = piece(index, stride.div_ceil(count), len);
+                let at = own * len + bytes.start;
+                copy_part(dest.add(at), source.add(at), bytes.len(), call.len);
             };
-            self.stream(call, len.div_ceil(size), fill, keep, |island, index| {
-                for from in island.others() {
-                    let tray = island.tray(from).add(offset(from, own));
-                    fetch(dest.add(at(from, index)), tray, bytes(index));
+            self.stream(call, count, fill, keep, |island, index| {
+                for (distance, bytes, offset) in parts(index) {
+                    let from = ahead(members - distance);
+                    let to = dest.add(from * len + bytes.start);
+                    fetch_part(to, island.tray(from).add(offset), bytes.len(), call.len);
                 }
             })
         }
@@ -340,7 +349,12 @@ impl Island {
                 self.convey(call, |_, tray| overwrite(tray, result, mine.len()))?;
                 self.gather(call)?;
                 for member in self.others() {
-                    fetch(dest.add(slice(member).start), self.tray(member), slice(member).len());
+                    fetch_part(
+                        dest.add(slice(member).start),
+                        self.tray(member),
+                        slice(member).len(),
+                        len,
+                    );
                 }
             }
         }

@@ -109,10 +109,11 @@ impl<Pending> Run<Pending> {
                     Step::Copy { from, into } => {
                         for start in (0..from.len).step_by(SLICE) {
                             link.tend();
-                            shm::copy(
+                            shm::copy_part(
                                 at(into).add(start),
                                 at(from).add(start),
                                 SLICE.min(from.len - start),
+                                from.len,
                             );
                         }
                     }

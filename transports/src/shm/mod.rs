@@ -7,7 +7,7 @@ mod memory;
 mod strided;
 
 pub use atomic::{Atomic, AtomicOp, Width};
-pub use copy::{copy, fetch, load, overwrite, store};
+pub use copy::{copy, copy_part, fetch, fetch_part, load, overwrite, store};
 pub use handover::{Hub, Ticket, visit};
 pub use memory::{MemoryFile, Reservation};
 pub use strided::{Strided, copy_strided};

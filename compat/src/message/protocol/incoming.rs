@@ -133,7 +133,12 @@ impl Engine {
         unsafe {
             let (start, end) = (start.min(room), slot.moved.min(room));
             match slot.data.as_dense() {
-                Some(buffer) => shm::fetch(buffer.wrapping_add(start), piece.as_ptr(), end - start),
+                Some(buffer) => shm::fetch_part(
+                    buffer.wrapping_add(start),
+                    piece.as_ptr(),
+                    end - start,
+                    slot.goal,
+                ),
                 None => slot.data.write(start..end, piece.as_ptr()),
             }
         }

@@ -19,3 +19,12 @@ pub unsafe fn copy_long<const STRING: usize>(dest: *mut u8, source: *const u8, l
             in("x2") len, clobber_abi("C"));
     }
 }
+
+/// These processors notice a stream of whole lines themselves.
+///
+/// # Safety
+/// It touches nothing.
+#[inline(always)]
+pub unsafe fn try_streaming(_: *mut u8, _: *const u8, _: usize, _: usize) -> bool {
+    false
+}

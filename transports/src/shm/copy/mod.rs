@@ -51,6 +51,35 @@ pub unsafe fn fetch(dest: *mut u8, source: *const u8, len: usize) {
     }
 }
 
+/// [`fetch`] for one part of a destination that has `whole` bytes. If those would not stay in the
+/// caches anyway, it writes past them, and so does not read the lines that it replaces.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline]
+pub unsafe fn fetch_part(dest: *mut u8, source: *const u8, len: usize, whole: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !arch::try_streaming(dest, source, len, whole) {
+            fetch(dest, source, len)
+        }
+    }
+}
+
+/// The same for [`copy`].
+///
+/// # Safety
+/// As for [`copy`].
+#[inline]
+pub unsafe fn copy_part(dest: *mut u8, source: *const u8, len: usize, whole: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !arch::try_streaming(dest, source, len, whole) {
+            copy(dest, source, len)
+        }
+    }
+}
+
 /// A string move is slow to start, so it is used from `STRING` bytes on.
 ///
 /// # Safety
@@ -227,7 +256,11 @@ mod tests {
         for len in (0..700).chain([4096, 24_575, 24_576, 65_537]) {
             let same_phase = source.as_ptr().addr().wrapping_sub(dest.as_ptr().addr()) % 64;
             let places = [(0, 0), (1, 0), (0, 3), (17, 40), (63, 63), (same_phase, 0)];
-            let copies = [super::copy, super::overwrite, super::fetch];
+            let copies: [unsafe fn(_, _, _); _] =
+                [super::copy, super::overwrite, super::fetch, |dest, source, len| {
+                    // SAFETY: as below.
+                    unsafe { super::fetch_part(dest, source, len, usize::MAX) }
+                }];
             for ((to, from), copy) in
                 places.into_iter().flat_map(|place| copies.map(|copy| (place, copy)))
             {

@@ -81,6 +81,20 @@ pub unsafe fn fetch_lines(dest: *mut u8, source: *const u8, len: usize) {
     }
 }
 
+/// Copies past the caches and returns true, if the `whole` destination would not stay in them.
+///
+/// # Safety
+/// As for [`super::copy`].
+#[inline(always)]
+pub unsafe fn try_streaming(dest: *mut u8, source: *const u8, len: usize, whole: usize) -> bool {
+    let streams = len >= 4096 && whole >= STREAMING && is_modern();
+    if streams {
+        // SAFETY: the caller's promise, and the processor has the instructions.
+        unsafe { stream_avx512(dest, source, len) };
+    }
+    streams
+}
+
 /// VBMI2 marks the processors that run 64-byte moves without lowering their clock.
 #[inline(always)]
 fn is_modern() -> bool {
