@@ -14,7 +14,7 @@ use farside_runtime::{Job, Result, error};
 #[derive(Clone, Copy)]
 pub struct Habits {
     /// Makes long collectives suit buffers that peers cannot map. Buffers are then dense, and a
-    /// source and a destination overlap only to work in place.
+    /// source and a destination overlap only to work in place, which an all-to-all does not.
     pub private_buffers: bool,
     /// See [`HasLeft`].
     pub has_left: HasLeft,
@@ -92,6 +92,12 @@ impl Group {
         self.bounds.len() - 1
     }
 
+    /// Whether its collectives need no network.
+    #[inline]
+    pub fn is_one_island(&self) -> bool {
+        self.islands() == 1
+    }
+
     /// Tells a trace that this member gets `bytes(rank)` from each rank.
     #[inline(always)]
     fn note(&self, bytes: impl Fn(usize) -> usize) {
@@ -109,7 +115,7 @@ impl Group {
         let net = self.job.net().expect("a job that spans nodes has a network");
         let link = NetLink {
             net,
-            tag: self.id.into(),
+            tag: self.id,
             call,
             has_left: self.has_left,
             pe_of: |i| self.members.pe(rank_of(i)),
@@ -118,21 +124,26 @@ impl Group {
         unsafe { link.play(schedule, buffers, operation) }
     }
 
-    /// The islands' first members play `build` on `data`, and give the outcome to their islands.
+    /// The islands' first members play `build` into `data`, and give the outcome to their islands.
     #[cold]
     unsafe fn across_islands(
         &mut self,
         call: Call,
-        data: *mut u8,
+        (data, source): (*mut u8, *const u8),
         operation: Option<&dyn Combine>,
         build: impl FnOnce(&mut Schedule, Span, &[usize]),
     ) -> Result {
-        // SAFETY: `data` has `call.len` bytes on every member.
+        // SAFETY: both buffers have `call.len` bytes on every member.
         unsafe {
             if self.island.own() == 0 {
                 let mut schedule = Schedule::new(self.home, self.islands());
                 build(&mut schedule, Buffer::Dest.span(0..call.len), &self.bounds);
-                self.play((call, schedule), |island| self.bounds[island], (data, data), operation)?;
+                self.play(
+                    (call, schedule),
+                    |island| self.bounds[island],
+                    (data, source),
+                    operation,
+                )?;
             }
             self.island.broadcast(call, data, data, 0)
         }
@@ -142,12 +153,13 @@ impl Group {
     #[inline]
     pub fn barrier(&mut self) -> Result {
         self.island.barrier()?;
-        if self.islands() == 1 {
+        if self.is_one_island() {
             return Ok(());
         }
+        let none = std::ptr::dangling_mut();
         // SAFETY: there is no data.
         unsafe {
-            self.across_islands(Call::BARRIER, std::ptr::dangling_mut(), None, |schedule, _, _| {
+            self.across_islands(Call::BARRIER, (none, none), None, |schedule, _, _| {
                 schedule.barrier()
             })
         }
@@ -158,7 +170,7 @@ impl Group {
     #[cold]
     fn compare(&mut self, call: Call) -> Result {
         self.island.meet(call)?;
-        if self.islands() == 1 || self.island.own() != 0 {
+        if self.is_one_island() || self.island.own() != 0 {
             return Ok(());
         }
         let (mut schedule, none) =
@@ -272,10 +284,10 @@ impl Group {
             self.island.all_gather(call, dest, source, |member| {
                 bound(first + member)..bound(first + member + 1)
             })?;
-            if self.islands() == 1 {
+            if self.is_one_island() {
                 return Ok(());
             }
-            self.across_islands(call, dest, None, |schedule, data, bounds| {
+            self.across_islands(call, (dest, dest), None, |schedule, data, bounds| {
                 schedule.all_gather(data, |island| bound(bounds[island]));
             })
         }
@@ -290,7 +302,7 @@ impl Group {
         shape: &Strided,
     ) -> Result {
         self.note(|_| shape.block * shape.count);
-        if self.islands() == 1 {
+        if self.is_one_island() {
             // SAFETY: the caller's promise.
             return unsafe { self.island.all_to_all(dest, source, shape) };
         }
@@ -352,17 +364,20 @@ impl Group {
     unsafe fn reduce_as(
         &mut self,
         call: Call,
-        buffers: (*mut u8, *const u8),
+        (dest, mut source): (*mut u8, *const u8),
         operation: &dyn Combine,
     ) -> Result {
         // SAFETY: the caller's promise.
         unsafe {
-            self.island.reduce(call, buffers, operation, None)?;
-            if self.islands() == 1 {
-                return Ok(());
+            if self.is_one_island() {
+                return self.island.reduce(call, (dest, source), operation, None);
             }
-            self.across_islands(call, buffers.0, Some(operation), |schedule, data, _| {
-                schedule.all_reduce(data, data, operation.width());
+            if self.island.len() > 1 || overlap(dest, call.len, source, call.len) {
+                self.island.reduce(call, (dest, source), operation, None)?;
+                source = dest;
+            }
+            self.across_islands(call, (dest, source), Some(operation), |schedule, data, _| {
+                schedule.all_reduce(data, Buffer::Source.span(0..call.len), operation.width());
             })
         }
     }
@@ -370,7 +385,7 @@ impl Group {
     /// Whether [`reduce`](Self::reduce) can take `len` bytes in elements of `width`.
     #[inline]
     pub fn can_reduce(&self, len: usize, width: usize) -> bool {
-        self.islands() == 1 && self.island.can_reduce_to_one(len, width)
+        self.is_one_island() && self.island.can_reduce_to_one(len, width)
     }
 
     /// As [`all_reduce`](Self::all_reduce), but only `root` has a `dest`.
@@ -408,11 +423,12 @@ impl Group {
         let call = Call::new(kind, operation.width(), len);
         // SAFETY: the caller's promise.
         unsafe {
-            if self.islands() == 1 {
+            if self.is_one_island() {
                 return self.island.reduce(call, (dest, source), operation, Some(prefix));
             }
             let mut schedule = Schedule::new(self.rank, self.members.len());
-            schedule.scan(Buffer::Dest.span(0..len), Buffer::Source.span(0..len), prefix);
+            let [into, from] = [Buffer::Dest, Buffer::Source].map(|buffer| buffer.span(0..len));
+            schedule.scan(into, from, operation.width(), prefix);
             self.play((call, schedule), |rank| rank, (dest, source), Some(operation))
         }
     }

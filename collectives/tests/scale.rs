@@ -60,7 +60,7 @@ fn rounds_grow_with_the_logarithm_of_the_nodes() {
         simulate(Schedule::barrier),
         simulate(|schedule| schedule.broadcast(word, 0)),
         simulate(|schedule| schedule.all_reduce(word, word, 8)),
-        simulate(|schedule| schedule.scan(word, word, Prefix::Inclusive)),
+        simulate(|schedule| schedule.scan(word, word, 8, Prefix::Inclusive)),
         simulate(|schedule| schedule.all_gather(Buffer::Dest.span(0..8 * NODES), |rank| 8 * rank)),
     ];
     assert_eq!(

@@ -17,6 +17,8 @@ use std::mem::MaybeUninit;
 
 /// The bytes that are combined at a time. A few such pieces fit the first-level cache.
 const PIECE: usize = 8 << 10;
+/// How much of a private buffer passes through the pool at a time.
+const STAGED: usize = 1 << 20;
 
 impl Island {
     /// Combines the members' sources into every `dest`: all of them, or with a `prefix` those up to
@@ -37,7 +39,13 @@ impl Island {
                 if self.conveys() && prefix.is_none() && operation.width() <= self.share() {
                     return self.convey_reduction(call, (dest, source), operation);
                 }
-                return self.reduce_in_slices(call, (dest, source), operation, prefix);
+                let width = operation.width();
+                let most = if self.conveys() { (STAGED / width).max(1) * width } else { call.len };
+                return (0..call.len).step_by(most).try_for_each(|start| {
+                    let buffers = (dest.wrapping_add(start), source.add(start));
+                    let len = most.min(call.len - start);
+                    self.reduce_in_slices(call, buffers, len, operation, prefix)
+                });
             }
             if self.len() > 1 {
                 self.post(call, source, call.len)?;
@@ -105,10 +113,11 @@ impl Island {
         &mut self,
         call: Call,
         (dest, source): (*mut u8, *const u8),
+        len: usize,
         operation: &dyn Combine,
         prefix: Option<Prefix>,
     ) -> Result {
-        let (len, width, own, members) = (call.len, operation.width(), self.own(), self.len());
+        let (width, own, members) = (operation.width(), self.own(), self.len());
         let spoilt = source != dest && overlap(dest, len, source, len);
         // SAFETY: the caller's promise.
         let source = unsafe { self.expose(source, len, spoilt)? };

@@ -8,6 +8,8 @@ use std::ops::Range;
 const LONG: usize = 64 << 10;
 /// How many peers an all-to-all talks to at once.
 const WINDOW: usize = 32;
+/// Longer data is cut into segments, unless the ranks are so many that their shares would be short.
+const SEGMENT: usize = 2 << 20;
 
 /// Which operands a scan combines for a rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +63,10 @@ impl Schedule {
     /// Copies the root's `data` to everyone's, down a binomial tree. A long message is scattered
     /// down the tree and then gathered, so that no rank sends it more than twice.
     pub fn broadcast(&mut self, data: Span, root: usize) {
+        self.in_segments((data.len, 1), |all, part| all.broadcast_segment(data.part(part), root));
+    }
+
+    fn broadcast_segment(&mut self, data: Span, root: usize) {
         let (size, place) = (self.size, self.behind(root));
         let scatter = data.len >= LONG && size > 4;
         let bound = |place: usize| data.len.min(place * data.len.div_ceil(size));
@@ -116,19 +122,50 @@ impl Schedule {
 
     /// Sends `outgoing(r)` to each rank `r` and receives `incoming(r)` from it. A pair of ranks for
     /// which both sides give `None` is left out, and so is this rank itself.
+    ///
+    /// A round ends once it has sent a long message's worth, so that data is received while it is in
+    /// the caches. Ranks need not agree where: the one whose round ends first finds all its peers ready.
     pub fn all_to_all(
         &mut self,
         outgoing: impl Fn(usize) -> Option<Span>,
         incoming: impl Fn(usize) -> Option<Span>,
     ) {
+        let (mut peers, mut bytes) = (0, 0);
         for distance in 1..self.size {
             let (to, from) = (self.ahead(distance), self.behind(distance));
-            outgoing(to).inspect(|&span| self.send(to, span));
+            if let Some(span) = outgoing(to) {
+                self.send(to, span);
+                bytes += span.len;
+            }
             incoming(from).inspect(|&span| self.receive(from, span));
-            if distance % WINDOW == 0 || distance + 1 == self.size {
+            peers += 1;
+            if peers == WINDOW || bytes >= LONG || distance + 1 == self.size {
                 self.push(Step::Wait);
+                (peers, bytes) = (0, 0);
             }
         }
+    }
+
+    /// Appends `algorithm` for one segment of `len` bytes after another, in elements of `width`.
+    /// Segments follow each other through a tree, and share scratch that stays in the caches.
+    #[inline(always)]
+    pub(super) fn in_segments(
+        &mut self,
+        (len, width): (usize, usize),
+        algorithm: impl Fn(&mut Self, Range<usize>),
+    ) {
+        let most = SEGMENT.max(self.size * LONG);
+        if len <= most {
+            return algorithm(self, 0..len);
+        }
+        let segment = (len / width).div_ceil(len.div_ceil(most)) * width;
+        let (before, mut end) = (self.scratch, self.scratch);
+        for start in (0..len).step_by(segment) {
+            self.scratch = before;
+            algorithm(self, start..len.min(start + segment));
+            end = end.max(self.scratch);
+        }
+        self.scratch = end;
     }
 
     /// Sets everyone's `dest` to the combination of all sources, in elements of `width` bytes. The
@@ -138,6 +175,12 @@ impl Schedule {
     /// distances. For a long array each round halves the part that a rank is responsible for, and
     /// the parts are gathered in the reverse order.
     pub fn all_reduce(&mut self, dest: Span, source: Span, width: usize) {
+        self.in_segments((dest.len, width), |all, part| {
+            all.all_reduce_segment(dest.part(part.clone()), source.part(part), width)
+        });
+    }
+
+    fn all_reduce_segment(&mut self, dest: Span, source: Span, width: usize) {
         let (rank, core, len) = (self.rank, 1 << self.size.ilog2(), dest.len);
         let paired = self.size - core;
         if self.size == 1 {
@@ -147,7 +190,8 @@ impl Schedule {
             self.exchange([(rank - 1, source)], []);
             return self.exchange([], [(rank - 1, dest)]);
         }
-        let halves = len >= LONG;
+        // Between two ranks halving moves just as many bytes, and only shares the combining.
+        let halves = len >= if core == 2 { 8 * LONG } else { LONG };
         let theirs = self.scratch(if halves && rank >= 2 * paired { len / 2 + width } else { len });
         let combine = |peer: usize, own: Span, part: Range<usize>| {
             let (own, theirs) = (own.part(part.clone()), theirs.part(0..part.len()));
@@ -185,7 +229,13 @@ impl Schedule {
 
     /// Sets `dest` to a prefix of the ranks' sources, by recursive doubling. The two may be the
     /// same memory. An exclusive prefix leaves the `dest` of rank 0 alone.
-    pub fn scan(&mut self, dest: Span, source: Span, prefix: Prefix) {
+    pub fn scan(&mut self, dest: Span, source: Span, width: usize, prefix: Prefix) {
+        self.in_segments((dest.len, width), |all, part| {
+            all.scan_segment(dest.part(part.clone()), source.part(part), prefix)
+        });
+    }
+
+    fn scan_segment(&mut self, dest: Span, source: Span, prefix: Prefix) {
         let theirs = self.scratch(dest.len);
         let inclusive = if prefix == Prefix::Inclusive { dest } else { self.scratch(dest.len) };
         self.push(Step::Copy { from: source, into: inclusive });

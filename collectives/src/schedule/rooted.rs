@@ -19,7 +19,13 @@ impl Schedule {
 
     /// Combines every `source` into `dest` on the root, up a binomial tree. The two may be the same
     /// memory. Neighbouring runs of ranks merge, and the one that holds the root merges on the root.
-    pub fn reduce(&mut self, dest: Span, source: Span, root: usize) {
+    pub fn reduce(&mut self, dest: Span, source: Span, width: usize, root: usize) {
+        self.in_segments((source.len, width), |all, part| {
+            all.reduce_segment(dest.part(part.clone()), source.part(part), root)
+        });
+    }
+
+    fn reduce_segment(&mut self, dest: Span, source: Span, root: usize) {
         let (rank, mut so_far, mut spare) = (self.rank, source, None);
         for distance in super::algorithms::distances(self.size) {
             let holder =
@@ -68,10 +74,10 @@ impl Schedule {
 
     /// Combines each group's `source`, and gives the result to the other group's first rank, which
     /// gets `len` bytes in the span that is returned.
-    pub fn reduce_across(&mut self, source: Span, len: usize) -> Span {
+    pub fn reduce_across(&mut self, source: Span, width: usize, len: usize) -> Span {
         let first = self.rank == 0;
         let (ours, theirs) = (self.scratch(if first { source.len } else { 0 }), self.scratch(len));
-        self.reduce(ours, source, 0);
+        self.reduce(ours, source, width, 0);
         if first {
             self.exchange([(self.size, ours)], [(self.size, theirs)]);
         }

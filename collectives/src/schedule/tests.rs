@@ -103,7 +103,8 @@ fn play(
 /// Numbers of ranks and of elements, on both sides of every threshold.
 fn shapes() -> impl Iterator<Item = (usize, usize)> {
     let short = (1..=18).flat_map(|size| [(size, 0), (size, 3)]);
-    short.chain([2, 3, 5, 8, 11].map(|size| (size, 8195))).chain([(1000, 1), (4096, 1)])
+    let long = [2, 3, 5, 8, 11].map(|size| (size, 8195));
+    short.chain(long).chain([(3, 270_001), (1000, 1), (4096, 1)])
 }
 
 fn own_run(rank: usize, index: usize) -> Element {
@@ -116,7 +117,8 @@ fn reductions_and_scans_combine_in_rank_order() {
         let all = |_, i| run_of(0..size, i);
         play(shape, own_run, |s, dest, source| s.all_reduce(dest, source, WIDTH), all);
         play(shape, own_run, |s, dest, _| s.all_reduce(dest, dest, WIDTH), all);
-        let scan = |prefix| move |s: &mut Schedule, dest, source| s.scan(dest, source, prefix);
+        let scan =
+            |prefix| move |s: &mut Schedule, dest, source| s.scan(dest, source, WIDTH, prefix);
         play(shape, own_run, scan(Prefix::Inclusive), |rank, i| run_of(0..rank + 1, i));
         play(shape, own_run, scan(Prefix::Exclusive), |rank, i| run_of(0..rank.max(1), i));
     }
@@ -128,8 +130,8 @@ fn rooted_and_scattered_reductions_combine_in_rank_order() {
         for root in [0, size / 2, size - 1] {
             let expected =
                 |rank, i| if rank == root { run_of(0..size, i) } else { own_run(rank, i) };
-            play(shape, own_run, |s, dest, source| s.reduce(dest, source, root), expected);
-            play(shape, own_run, |s, dest, _| s.reduce(dest, dest, root), expected);
+            play(shape, own_run, |s, dest, source| s.reduce(dest, source, WIDTH, root), expected);
+            play(shape, own_run, |s, dest, _| s.reduce(dest, dest, WIDTH, root), expected);
         }
     }
     for size in (1..=18).chain([70]) {
@@ -163,6 +165,27 @@ fn gathers_and_all_to_alls_put_each_block_in_its_place() {
         let label = |rank, index| [rank as u32, index as u32];
         play((size, size), label, exchange, |rank, i| label(i, rank));
     }
+}
+
+#[test]
+fn an_all_to_all_ends_although_its_ranks_end_their_rounds_at_different_peers() {
+    const PLACE: usize = 5000;
+    let count = |from: usize, to: usize| (from * 7 + to * 3) % 5 * PLACE / 4;
+    let block = |all: Span, rank: usize, count: usize| {
+        Some(all.part(rank * PLACE * WIDTH..(rank * PLACE + count) * WIDTH))
+    };
+    let exchange = |s: &mut Schedule, dest, source| {
+        let own = s.rank;
+        s.all_to_all(
+            |to| block(source, to, count(own, to)),
+            |from| block(dest, from, count(from, own)),
+        )
+    };
+    let label = |rank, index| [rank as u32, index as u32];
+    play((9, 9 * PLACE), label, exchange, |rank, i| match (i / PLACE, i % PLACE) {
+        (from, offset) if offset < count(from, rank) => label(from, rank * PLACE + offset),
+        _ => label(rank, i),
+    });
 }
 
 #[test]

@@ -58,16 +58,16 @@ impl Call<'_> {
             }
             (Side::one(from), Side::one(to), reducer)
         };
-        let mut schedule = self.schedule();
+        let (mut schedule, width) = (self.schedule(), reducer.as_ref().map_or(1, Reducer::width));
         match (role, inter) {
             (Role::Root, true) => schedule.exchange([], [(self.peer(0), to.incoming(0))]),
             (Role::Leaf(root), true) => {
                 let sum = schedule.scratch(from.bytes(0).len());
-                schedule.reduce(sum, from.outgoing(0), 0);
+                schedule.reduce(sum, from.outgoing(0), width, 0);
                 schedule.exchange((self.comm.rank() == 0).then_some((root, sum)), []);
             }
             (Role::Bystander, _) => {}
-            (_, false) => schedule.reduce(to.incoming(0), from.outgoing(0), root as usize),
+            (_, false) => schedule.reduce(to.incoming(0), from.outgoing(0), width, root as usize),
         }
         self.play(schedule, from, to, reducer)
     }
@@ -98,7 +98,7 @@ impl Call<'_> {
             let (mut schedule, from, to) = (self.schedule(), Side::one(from), Side::one(to));
             let into = to.incoming(0);
             if self.comm.is_inter() {
-                let from = schedule.reduce_across(from.outgoing(0), into.len);
+                let from = schedule.reduce_across(from.outgoing(0), reducer.width(), into.len);
                 if self.comm.rank() == 0 {
                     schedule.push(Step::Copy { from, into });
                 }
@@ -150,7 +150,8 @@ impl Call<'_> {
             schedule.reduce_scatter(into, |rank| piece(all, rank));
             return self.play(schedule, from, to, Some(reducer));
         }
-        let sums = schedule.reduce_across(all, if rank == 0 { all.len } else { 0 });
+        let sums =
+            schedule.reduce_across(all, reducer.width(), if rank == 0 { all.len } else { 0 });
         if rank == 0 {
             schedule.exchange((1..size).map(|rank| (rank, piece(sums, rank))), []);
             schedule.push(Step::Copy { from: sums.part(0..into.len), into });
@@ -173,14 +174,21 @@ impl Call<'_> {
         // SAFETY: the caller's promise.
         let (from, to, reducer) = unsafe {
             let to = if gets_nothing { Data::EMPTY } else { dest.data()? };
-            (
-                Side::one(self.operand(source, dest)?),
-                Side::one(to),
-                Reducer::new(op, dest.datatype)?,
-            )
+            let (from, reducer) = (self.operand(source, dest)?, Reducer::new(op, dest.datatype)?);
+            // Between two ranks it is one message, for which the first need not wait.
+            if self.comm.size() > 2
+                && let Some(group) = self.direct()?.filter(|group| group.is_one_island())
+            {
+                let (mut operand, mut result) = (from.staged(true), to.staged(false));
+                let count = from.len() / reducer.width();
+                group.scan(result.start(), operand.start(), count, &reducer, prefix)?;
+                result.store();
+                return Ok(REQUEST_NULL);
+            }
+            (Side::one(from), Side::one(to), reducer)
         };
-        let mut schedule = self.schedule();
-        schedule.scan(to.incoming(0).part(from.bytes(0)), from.outgoing(0), prefix);
+        let (mut schedule, into) = (self.schedule(), to.incoming(0).part(from.bytes(0)));
+        schedule.scan(into, from.outgoing(0), reducer.width(), prefix);
         self.play(schedule, from, to, Some(reducer))
     }
 }

@@ -126,6 +126,8 @@ pub(super) struct Link {
     replies: VecDeque<Packet>,
     /// The pieces so far of a message that the engine itself puts together.
     pub gathered: Vec<u8>,
+    /// Where the next piece of that message belongs.
+    pub next_piece: usize,
 
     /// The peer's registered ranges of offsets, in the order in which it listed them.
     pub keys: Vec<(Range<usize>, RemoteRegion)>,

@@ -8,6 +8,7 @@ use super::core::Core;
 use super::direct::Ticket;
 use super::link::{Awaited, Link};
 use super::port::{Links, State};
+use super::tagged::Head;
 use super::wire::{Envelope, HEADER, MAX_WORDS, Words};
 use crate::Result;
 use farside_transports::fabric::{Local, MAX_INLINE, Region};
@@ -22,9 +23,9 @@ pub const MAX_HEAD: usize = MAX_INLINE - HEADER - MAX_WORDS;
 /// No machine holds a longer message.
 const LONGEST: usize = 1 << 46;
 
-// The engine's own kinds. The head of each is one number, which its comment names.
+// The engine's own kinds. The head of each but the first is one number, which its comment names.
 
-/// The tag.
+/// See [`Head`].
 pub(super) const TAGGED: u8 = KINDS as u8;
 /// How many bytes of tagged messages no longer count against their sender.
 pub(super) const CREDIT: u8 = TAGGED + 1;
@@ -83,7 +84,7 @@ pub(super) enum Chore {
     Deregister(Region),
 }
 
-/// One message, or with `at` and `total`, a part of one.
+/// One message.
 pub(super) struct Outgoing<'a> {
     pub envelope: Envelope,
     pub head: &'a [u8],
@@ -131,7 +132,7 @@ impl Links {
     #[inline]
     pub unsafe fn enqueue(&mut self, core: &Core, index: usize, message: &Outgoing, lend: bool) {
         let (limits, head) = (&core.config.limits, message.head);
-        let (mut rest, mut at) = (message.body, message.envelope.at);
+        let (mut rest, mut at) = (message.body, 0);
         loop {
             let piece;
             (piece, rest) = rest.split_at(rest.len().min(limits.piece));
@@ -212,22 +213,34 @@ impl Links {
             });
             return;
         }
-        if at == 0 {
-            link.gathered = core.inbox.buffer(total);
+        let is_last = at + body.len() == total;
+        link.next_piece = if is_last { 0 } else { at + body.len() };
+        let tagged = (kind == TAGGED).then(|| bytemuck::pod_read_unaligned::<Head>(head));
+        if !tagged.is_some_and(|head| core.inbox.land(pe, head, envelope, &mut link.gathered, body))
+        {
+            if at == 0 {
+                link.gathered = core.inbox.buffer(total);
+            } else if link.gathered.len() != at {
+                // Its start went to a receive that has been withdrawn.
+                return;
+            }
+            if link.gathered.try_reserve_exact(total - at).is_err() {
+                let len = crate::settings::Bytes(total);
+                return core.fail(
+                    crate::error!(OutOfMemory, "no memory for a message of {len} from PE {pe}"),
+                    false,
+                );
+            }
+            link.gathered.extend_from_slice(body);
         }
-        if link.gathered.try_reserve_exact(total - at).is_err() {
-            let len = crate::settings::Bytes(total);
-            return core.fail(
-                crate::error!(OutOfMemory, "no memory for a message of {len} from PE {pe}"),
-                false,
-            );
-        }
-        link.gathered.extend_from_slice(body);
-        if link.gathered.len() < total {
+        if !is_last {
             return;
         }
-        let (body, number) =
-            (mem::take(&mut link.gathered), bytemuck::pod_read_unaligned::<u128>(head));
+        let body = mem::take(&mut link.gathered);
+        if let Some(head) = tagged {
+            return core.inbox.take(pe, head, total, body);
+        }
+        let number = bytemuck::pod_read_unaligned::<u128>(head);
         let (low, high) = (number as usize, (number >> 64) as usize);
         let chore = match kind {
             INTRODUCTION => Chore::Connect { link: index, address: body },
@@ -235,7 +248,7 @@ impl Links {
             KEY => Chore::Import { link: index, range: low..high, key: body },
             KEYS_END => Chore::KeysEnd { link: index, refused: low != 0 },
             _ => {
-                if core.inbox.take(pe, kind, number, body) {
+                if core.inbox.note(pe, kind, number) {
                     self.tell(core, index, LEAVING, 0, &[]);
                 }
                 return;
@@ -256,9 +269,10 @@ impl Core {
         gathered: &mut usize,
     ) -> Result<(), &'static str> {
         let Envelope { kind, at, total, reply_len } = envelope;
+        let head_len = if kind == TAGGED { size_of::<Head>() } else { size_of::<u128>() };
         match self.handlers.get(usize::from(kind)) {
             Some(handler) if handler.get().is_some() => Ok(()),
-            None if kind <= KEYS_END && head.len() == size_of::<u128>() && reply_len == 0 => {
+            None if kind <= KEYS_END && head.len() == head_len && reply_len == 0 => {
                 let in_place = at == *gathered && total <= LONGEST;
                 *gathered = if at + body.len() == total { 0 } else { at + body.len() };
                 in_place.then_some(()).ok_or("a piece is out of place")

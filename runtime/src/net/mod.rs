@@ -11,6 +11,7 @@ mod channel;
 mod choose;
 mod core;
 mod direct;
+mod landing;
 mod link;
 mod lock;
 mod messages;
@@ -27,6 +28,7 @@ mod wire;
 pub use self::core::Hook;
 pub use channel::{Channel, Mark};
 pub use choose::describe;
+pub use landing::{Label, Wanted};
 pub use messages::{Handler, Incoming, KINDS, MAX_HEAD, Outbox};
 
 use self::core::{Config, Core, Host};
@@ -180,12 +182,12 @@ impl Net {
         core.run_hooks() | worked
     }
 
-    /// Sends the concatenation of `parts`, which may be reused on return. `pe` may be on this node.
+    /// Sends `body`, which may be reused on return. `pe` may be on this node.
     ///
     /// Unless it [`has_room`](Self::has_room), it first waits until `pe` takes earlier messages or asks for one
     /// that has not come.
-    pub fn send(&self, pe: usize, tag: u128, parts: &[&[u8]]) -> Result {
-        self.default.send_tagged(pe, tag, parts)
+    pub fn send(&self, pe: usize, tag: u64, label: Label, body: &[u8]) -> Result {
+        self.default.send_tagged(pe, tag, label, body)
     }
 
     /// Whether a [`send`](Self::send) to `pe`, of any length, returns whatever the program there does.
@@ -193,14 +195,29 @@ impl Net {
         self.default.core.inbox.has_room(pe)
     }
 
-    /// The oldest whole message from `pe` with `tag`. It makes no progress.
-    pub fn try_receive(&self, pe: usize, tag: u128) -> Option<Vec<u8>> {
-        self.default.receive_tagged(pe, tag)
+    /// Lets a long message go straight to its buffer. Receives from one PE are expected in their order.
+    ///
+    /// # Safety
+    /// The buffer stays valid and unused until [`try_receive`](Self::try_receive) has given an answer for it, or
+    /// until its tag is [withdrawn](Self::withdraw).
+    pub unsafe fn expect(&self, wanted: &Wanted) {
+        // SAFETY: the caller's promise.
+        unsafe { self.default.core.inbox.expect(wanted) }
     }
 
-    /// Takes back a message that has been read, so that a later one can use its memory.
-    pub fn recycle(&self, message: Vec<u8>) {
-        self.default.core.inbox.recycle(message);
+    /// Takes the oldest whole message from that PE with that tag, and gives its label and length. If those are the
+    /// ones wanted, the buffer holds it. It makes no progress.
+    ///
+    /// # Safety
+    /// As for [`expect`](Self::expect), which it implies.
+    pub unsafe fn try_receive(&self, wanted: &Wanted) -> Option<(Label, usize)> {
+        // SAFETY: the caller's promise.
+        unsafe { self.default.receive_tagged(wanted) }
+    }
+
+    /// Gives up all expected receives with `tag`. A message that has begun to fill one is lost.
+    pub fn withdraw(&self, tag: u64) {
+        self.default.core.inbox.withdraw(tag);
     }
 
     /// Whether `pe` has begun to finalize, and all its tagged messages have come. The first call for a PE sends it

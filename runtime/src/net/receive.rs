@@ -160,7 +160,7 @@ impl Receiver<'_> {
         let limits = &self.core.config.limits;
         let in_one_piece =
             |len| if len <= limits.piece { Ok(len) } else { Err("a reply would be too long") };
-        let (mut replies, mut gathered) = (0, self.links.all[index].gathered.len());
+        let (mut replies, mut gathered) = (0, self.links.all[index].next_piece);
         while !records.0.is_empty() {
             replies += match records.next().ok_or("a record is unknown or cut short")? {
                 Record::Put { offset, data } => {

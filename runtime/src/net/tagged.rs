@@ -5,15 +5,33 @@
 //! it has itself been stopped for a while, so the limit cannot cause a deadlock between collectives.
 
 use super::channel::{Channel, Then};
+use super::landing::{self, Label, Landings, Wanted};
 use super::messages::{CREDIT, LEAVING, Outgoing, TAGGED, WATCHING};
 use super::wire::Envelope;
 use crate::Result;
+use bytemuck::{Pod, Zeroable};
+use farside_transports::shm;
 use std::collections::BTreeMap;
 use std::mem;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
+
+/// The head of a tagged message.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Head {
+    tag: u64,
+    label: Label,
+}
+
+struct Message {
+    label: Label,
+    len: usize,
+    /// Empty if it has gone to its [`landing`].
+    body: Vec<u8>,
+}
 
 /// The tagged messages that have come, and the accounts with each peer.
 pub(super) struct Inbox {
@@ -26,7 +44,8 @@ pub(super) struct Inbox {
 #[derive(Default)]
 struct Shelves {
     /// By sender, tag and order of arrival.
-    messages: BTreeMap<(usize, u128, u64), Vec<u8>>,
+    messages: BTreeMap<(usize, u64, u64), Message>,
+    landings: Landings,
     accounts: BTreeMap<usize, Account>,
     leaving: bool,
     /// Buffers of long messages. The allocator would hand their pages back to the kernel after every collective.
@@ -45,6 +64,11 @@ struct Account {
     watched: bool,
     watching: bool,
     left: bool,
+}
+
+/// The keys of the messages from `pe` with `tag`.
+fn shelf(pe: usize, tag: u64) -> RangeInclusive<(usize, u64, u64)> {
+    (pe, tag, 0)..=(pe, tag, u64::MAX)
 }
 
 /// What a message costs to keep.
@@ -68,16 +92,53 @@ impl Inbox {
         self.shelves.lock().unwrap()
     }
 
-    /// Takes a whole message. Returns whether its sender must be told that this PE is leaving.
-    pub fn take(&self, pe: usize, kind: u8, number: u128, body: Vec<u8>) -> bool {
-        let Shelves { messages, accounts, leaving, .. } = &mut *self.lock();
+    /// # Safety
+    /// See [`Net::expect`](super::Net::expect).
+    pub unsafe fn expect(&self, wanted: &Wanted) {
+        if wanted.buffer.len() >= landing::SHORTEST {
+            // SAFETY: the caller's promise.
+            unsafe { self.lock().landings.add(wanted) }
+        }
+    }
+
+    pub fn withdraw(&self, tag: u64) {
+        self.lock().landings.remove_all(tag);
+    }
+
+    /// Copies what has been `gathered` of a message and its next `piece` to where it is expected, if it is.
+    pub fn land(
+        &self,
+        pe: usize,
+        Head { tag, label }: Head,
+        envelope: Envelope,
+        gathered: &mut Vec<u8>,
+        piece: &[u8],
+    ) -> bool {
+        let landed = envelope.total >= landing::SHORTEST && {
+            let Shelves { messages, landings, .. } = &mut *self.lock();
+            messages.range(shelf(pe, tag)).next().is_none()
+                && landings.fill((pe, tag, label), envelope, gathered, piece)
+        };
+        if landed {
+            self.recycle(mem::take(gathered));
+        }
+        landed
+    }
+
+    /// Takes a whole message of `len` bytes.
+    pub fn take(&self, pe: usize, Head { tag, label }: Head, len: usize, body: Vec<u8>) {
+        let Shelves { messages, accounts, .. } = &mut *self.lock();
+        let account = accounts.entry(pe).or_default();
+        account.received += charge(len);
+        messages.insert((pe, tag, account.received), Message { label, len, body });
+        self.waiting.store(messages.len(), Ordering::Relaxed);
+    }
+
+    /// Takes a notice. Returns whether its sender must be told that this PE is leaving.
+    pub fn note(&self, pe: usize, kind: u8, number: u128) -> bool {
+        let Shelves { accounts, leaving, .. } = &mut *self.lock();
         let account = accounts.entry(pe).or_default();
         match kind {
-            TAGGED => {
-                account.received += charge(body.len());
-                messages.insert((pe, number, account.received), body);
-                self.waiting.store(messages.len(), Ordering::Relaxed);
-            }
             CREDIT => account.credited = account.credited.max(number as u64).min(account.sent),
             WATCHING => account.watching = true,
             _ => account.left = true,
@@ -90,7 +151,7 @@ impl Inbox {
         Self::REUSED.contains(&len).then(|| self.lock().spare.pop()).flatten().unwrap_or_default()
     }
 
-    pub fn recycle(&self, mut buffer: Vec<u8>) {
+    fn recycle(&self, mut buffer: Vec<u8>) {
         if Self::REUSED.contains(&buffer.capacity()) {
             buffer.clear();
             let spare = &mut self.lock().spare;
@@ -132,7 +193,7 @@ impl Channel {
         });
     }
 
-    pub(super) fn send_tagged(&self, pe: usize, tag: u128, parts: &[&[u8]]) -> Result {
+    pub(super) fn send_tagged(&self, pe: usize, tag: u64, label: Label, body: &[u8]) -> Result {
         let (core, inbox) = (&*self.core, &self.core.inbox);
         if !inbox.has_room(pe) {
             let deadline = Instant::now() + Inbox::PATIENCE;
@@ -147,52 +208,49 @@ impl Channel {
                 self.until(|_| inbox.has_room(pe).then_some(()))?;
             }
         }
-        let (head, total) = (tag.to_le_bytes(), parts.iter().map(|part| part.len()).sum());
-        inbox.lock().accounts.entry(pe).or_default().sent += charge(total);
+        inbox.lock().accounts.entry(pe).or_default().sent += charge(body.len());
+        let head = Head { tag, label };
         self.issue(pe, |state, index| {
-            let mut envelope = Envelope { kind: TAGGED, at: 0, total, reply_len: 0 };
-            for body in parts
-                .iter()
-                .copied()
-                .filter(|part| !part.is_empty())
-                .chain((total == 0).then_some(&[][..]))
-            {
-                // SAFETY: `issue` waits for the tickets, and there is no reply.
-                unsafe {
-                    state.links.enqueue(
-                        core,
-                        index,
-                        &Outgoing { envelope, ..Outgoing::new(TAGGED, &head, body) },
-                        true,
-                    )
-                };
-                envelope.at += body.len();
-            }
+            let message = Outgoing::new(TAGGED, bytemuck::bytes_of(&head), body);
+            // SAFETY: `issue` waits for the tickets, and there is no reply.
+            unsafe { state.links.enqueue(core, index, &message, true) };
             state.links.all[index].hurry = true;
             Then::FreeBuffers
         })
     }
 
-    pub(super) fn receive_tagged(&self, pe: usize, tag: u128) -> Option<Vec<u8>> {
-        let inbox = &self.core.inbox;
+    /// # Safety
+    /// See [`Net::try_receive`](super::Net::try_receive).
+    pub(super) unsafe fn receive_tagged(&self, wanted: &Wanted) -> Option<(Label, usize)> {
+        let (inbox, &Wanted { pe, tag, buffer, .. }) = (&self.core.inbox, wanted);
+        // SAFETY: the caller's promise.
+        unsafe { inbox.expect(wanted) };
         if inbox.waiting.load(Ordering::Relaxed) == 0 {
             return None;
         }
         let (message, credit) = {
-            let Shelves { messages, accounts, .. } = &mut *inbox.lock();
-            let key =
-                messages.range((pe, tag, 0)..=(pe, tag, u64::MAX)).next().map(|(&key, _)| key);
+            let Shelves { messages, landings, accounts, .. } = &mut *inbox.lock();
+            let key = messages.range(shelf(pe, tag)).next().map(|(&key, _)| key);
             let (message, account) =
                 (key.and_then(|key| messages.remove(&key)), accounts.get_mut(&pe)?);
             inbox.waiting.store(messages.len(), Ordering::Relaxed);
             let credit = match &message {
-                Some(message) => account.release(charge(message.len()), inbox.allowance),
+                Some(message) => {
+                    landings.remove(pe, tag);
+                    account.release(charge(message.len), inbox.allowance)
+                }
                 None => account.forgive(inbox.allowance),
             };
             (message, credit)
         };
         credit.inspect(|&credit| self.notify(pe, CREDIT, credit));
-        message
+        let Message { label, len, body } = message?;
+        if wanted.suits(label, len) {
+            // SAFETY: the buffer has `len` bytes, and the body those or none.
+            unsafe { shm::copy(buffer.cast(), body.as_ptr(), body.len()) };
+        }
+        inbox.recycle(body);
+        Some((label, len))
     }
 
     pub(super) fn has_left(&self, pe: usize) -> bool {

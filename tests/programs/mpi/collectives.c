@@ -1,4 +1,5 @@
-/* Every collective in every form, on dense and on spaced data, and between two groups. */
+/* Every collective in every form, on dense and on spaced data, and between two groups.
+ * An argument gives a number of elements to use in place of the usual ones. */
 #include "check.h"
 
 enum form { BLOCKING, NONBLOCKING, PERSISTENT };
@@ -37,7 +38,7 @@ static void join_runs(void *left, void *right, int *count, MPI_Datatype *given)
 
 static void reset(int rank)
 {
-    for (long i = 0; i < (long)MOST * n * step; i++)
+    for (long i = 0; i < (size + 1L) * n * step; i++)
         out[i] = i % step ? -2 : run(rank, rank + 1, i / step), in[i] = -3;
 }
 
@@ -152,7 +153,7 @@ static void predefined_operations(void)
         MPI_Allreduce(&bit, &result, 1, MPI_INT, ops[k], WORLD), CHECK(result == wanted[k]);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     start(MPI_THREAD_FUNNELED);
     CHECK(size < MOST);
@@ -163,8 +164,8 @@ int main(void)
         MPI_Intercomm_create(half, 0, WORLD, 1 - me % 2, 5, &between);
     MPI_Op_create(join_runs, 0, &join);
     const int lengths[] = { 0, 3, 200, 700, size < 4 ? 50000 : 9000 };
-    for (int k = 0; k < 2 * COUNT_OF(lengths); k++) {
-        n = lengths[k / 2], step = 1 + k % 2;
+    for (int k = 0; k < (argc > 1 ? 1 : 2 * COUNT_OF(lengths)); k++) {
+        n = argc > 1 ? atoi(argv[1]) : lengths[k / 2], step = 1 + k % 2;
         MPI_Type_create_resized(MPI_LONG, 0, 8 * step, &type), MPI_Type_commit(&type);
         out = malloc(8 * MOST * n * step + 1), in = malloc(8 * MOST * n * step + 1);
         for (form = BLOCKING; form <= PERSISTENT; form++) {

@@ -38,6 +38,15 @@ fn collectives_agree_in_all_forms() {
 }
 
 #[test]
+fn collectives_agree_on_data_of_several_segments() {
+    let program = build("collectives", &["-O2"]);
+    program.on(3).arg("530001").run().succeeds();
+    for route in ["ucx", "ofi"].into_iter().filter_map(|name| routes(name).into_iter().next()) {
+        program.on(3).arg("530001").envs(route).run().succeeds();
+    }
+}
+
+#[test]
 fn objects_are_made_and_queried() {
     passes_everywhere("objects", &[]);
 }

@@ -42,7 +42,7 @@ fn packets_that_come_before_their_turn_are_counted() {
     let _counting = Counting::start();
     for seed in seeds(12) {
         TestJob::new(seed, 2, Options::default()).run(|pe, net| {
-            (0..50).for_each(|tag| net.send(1 - pe, tag, &[]).unwrap());
+            (0..50).for_each(|tag| net.send(1 - pe, tag, [0; 2], &[]).unwrap());
         });
     }
     let peak = Counter::OutOfSequencePeak.read();
