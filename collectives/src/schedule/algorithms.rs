@@ -8,6 +8,9 @@ use std::ops::Range;
 const LONG: usize = 64 << 10;
 /// How many peers an all-to-all talks to at once.
 const WINDOW: usize = 32;
+/// The lengths of messages that pile up between sender and receiver. Shorter ones take no room to
+/// speak of, and longer ones wait for their receives.
+const PILING: Range<usize> = 8 << 10..256 << 10;
 /// Longer data is cut into segments, unless the ranks are so many that their shares would be short.
 const SEGMENT: usize = 2 << 20;
 
@@ -34,7 +37,7 @@ impl Schedule {
     }
 
     #[inline]
-    fn behind(&self, distance: usize) -> usize {
+    pub(super) fn behind(&self, distance: usize) -> usize {
         self.ahead(self.size - distance)
     }
 
@@ -122,28 +125,41 @@ impl Schedule {
 
     /// Sends `outgoing(r)` to each rank `r` and receives `incoming(r)` from it. A pair of ranks for
     /// which both sides give `None` is left out, and so is this rank itself.
-    ///
-    /// A round ends once it has sent a long message's worth, so that data is received while it is in
-    /// the caches. Ranks need not agree where: the one whose round ends first finds all its peers ready.
     pub fn all_to_all(
         &mut self,
         outgoing: impl Fn(usize) -> Option<Span>,
         incoming: impl Fn(usize) -> Option<Span>,
     ) {
-        let (mut peers, mut bytes) = (0, 0);
-        for distance in 1..self.size {
+        let mut next = 1;
+        while next < self.size {
+            next = self.round_with_all(next, &outgoing, |_, from, _| incoming(from));
+        }
+    }
+
+    /// One round of an all-to-all, with the ranks at distances from `first` on. It returns the first
+    /// that is left. `incoming` also gets each sender's position in the round.
+    ///
+    /// A round ends once [`LONG`] bytes have piled up, so that they are received while they are in
+    /// the caches. Ranks need not agree where: the one whose round ends first finds all its peers ready.
+    #[inline(always)]
+    pub(super) fn round_with_all(
+        &mut self,
+        first: usize,
+        outgoing: impl Fn(usize) -> Option<Span>,
+        mut incoming: impl FnMut(&mut Self, usize, usize) -> Option<Span>,
+    ) -> usize {
+        let (mut distance, mut bytes) = (first, 0);
+        while distance < self.size.min(first + WINDOW) && bytes < LONG {
             let (to, from) = (self.ahead(distance), self.behind(distance));
             if let Some(span) = outgoing(to) {
                 self.send(to, span);
-                bytes += span.len;
+                bytes += if PILING.contains(&span.len) { span.len } else { 0 };
             }
-            incoming(from).inspect(|&span| self.receive(from, span));
-            peers += 1;
-            if peers == WINDOW || bytes >= LONG || distance + 1 == self.size {
-                self.push(Step::Wait);
-                (peers, bytes) = (0, 0);
-            }
+            incoming(self, from, distance - first).inspect(|&span| self.receive(from, span));
+            distance += 1;
         }
+        self.push(Step::Wait);
+        distance
     }
 
     /// Appends `algorithm` for one segment of `len` bytes after another, in elements of `width`.

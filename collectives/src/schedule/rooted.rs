@@ -2,7 +2,7 @@
 //!
 //! In the latter, ranks from the schedule's size on name the other group's members.
 
-use super::{Schedule, Span, Step};
+use super::{Buffer, Schedule, Span, Step};
 
 impl Schedule {
     /// Sends and receives at once. Messages between two ranks match in the order of the lists.
@@ -55,21 +55,45 @@ impl Schedule {
     }
 
     /// Sets `dest` to the combination of all ranks' `piece` for this rank. Its buffer may be theirs.
+    ///
+    /// Pieces come from the ranks below this one, downward, and then from the last rank downward. So
+    /// each joins one of two runs as it arrives, and its place is free for the next round.
     pub fn reduce_scatter(&mut self, dest: Span, piece: impl Fn(usize) -> Span) {
-        let stride = dest.len.next_multiple_of(16);
-        let (own, all) = (self.rank, self.scratch(self.size * stride));
-        let place = |rank: usize| all.part(rank * stride..rank * stride + dest.len);
-        self.all_to_all(|rank| Some(piece(rank)), |rank| Some(place(rank)));
-        let operand = |rank| if rank == own { piece(own) } else { place(rank) };
-        let mut left = operand(0);
-        for rank in 1..self.size {
-            // In place, `dest` is the start of the source, where it may straddle this rank's piece.
-            let apart = piece(own).start == dest.start || piece(own).start >= dest.start + dest.len;
-            let into = if rank + 1 == self.size && apart { dest } else { place(0) };
-            self.push(Step::Combine { left, right: operand(rank), into });
-            left = into;
+        let (own, last, stride) = (self.rank, self.size - 1, dest.len.next_multiple_of(16));
+        let sums = [own > 0, own < last].map(|used| self.scratch(if used { dest.len } else { 0 }));
+        let places = self.scratch;
+        let place = |schedule: &mut Self, from: usize, position: usize| {
+            if from == last {
+                return sums[1];
+            }
+            let start = places + position * stride;
+            schedule.scratch = schedule.scratch.max(start + stride);
+            Buffer::Scratch.span(start..start + dest.len)
+        };
+        // In place, `dest` is the start of the source, where it may straddle this rank's piece.
+        let apart = piece(own).start == dest.start || piece(own).start >= dest.start + dest.len;
+        let result = if apart { dest } else { sums[usize::from(own < last)] };
+        let (mut runs, mut next) = ([piece(own), sums[1]], 1);
+        while next < self.size {
+            let first = next;
+            let incoming = |all: &mut Self, from, position| Some(place(all, from, position));
+            next = self.round_with_all(first, |to| Some(piece(to)), incoming);
+            for distance in first..next {
+                let from = self.behind(distance);
+                if from != last {
+                    let (left, run) =
+                        (place(self, from, distance - first), usize::from(from > own));
+                    let into = if (own, from) == (last, 0) { result } else { sums[run] };
+                    self.push(Step::Combine { left, right: runs[run], into });
+                    runs[run] = into;
+                }
+            }
         }
-        self.push(Step::Copy { from: left, into: dest });
+        if own < last {
+            self.push(Step::Combine { left: runs[0], right: runs[1], into: result });
+            runs[0] = result;
+        }
+        self.push(Step::Copy { from: runs[0], into: dest });
     }
 
     /// Combines each group's `source`, and gives the result to the other group's first rank, which

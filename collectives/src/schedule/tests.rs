@@ -134,11 +134,19 @@ fn rooted_and_scattered_reductions_combine_in_rank_order() {
             play(shape, own_run, |s, dest, _| s.reduce(dest, dest, WIDTH, root), expected);
         }
     }
-    for size in (1..=18).chain([70]) {
-        let piece = |span: Span, rank: usize| span.part(rank * WIDTH..(rank + 1) * WIDTH);
-        let scatter = |s: &mut Schedule, all, _| s.reduce_scatter(piece(all, 0), |r| piece(all, r));
-        let expected = |rank, i| if i == 0 { run_of(0..size, rank) } else { own_run(rank, i) };
-        play((size, size), own_run, scatter, expected);
+    let short = (1..=18).chain([70]).map(|size| (size, 1));
+    for (size, each) in short.chain([(2, 9000), (7, 3000)]) {
+        // The first piece is shorter, so the second straddles its own result.
+        let bound = |rank: usize| (rank * each).saturating_sub(each / 2);
+        let count = |rank| bound(rank + 1) - bound(rank);
+        let scatter = |s: &mut Schedule, all: Span, _| {
+            let piece = |rank| all.part(bound(rank) * WIDTH..bound(rank + 1) * WIDTH);
+            s.reduce_scatter(all.part(0..count(s.rank) * WIDTH), piece)
+        };
+        let expected = |rank, i| {
+            if i < count(rank) { run_of(0..size, bound(rank) + i) } else { own_run(rank, i) }
+        };
+        play((size, bound(size)), own_run, scatter, expected);
     }
 }
 
