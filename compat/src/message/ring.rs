@@ -117,9 +117,9 @@ impl Writer {
         Some(Self { ring, consumed: 0, lent: VecDeque::new(), room: window(job) })
     }
 
-    /// The longest message that is sent without asking. Above it, to ask adds less than 5%.
+    /// The longest message that is sent without asking.
     pub(super) fn longest(job: &Job) -> usize {
-        (window(job) / 2).min(192 << 10)
+        (window(job) / 2).min(96 << 10)
     }
 
     /// Whether so many `records` fit now, with up to `len` bytes each.

@@ -72,6 +72,13 @@ static void classes(void)
     FAILS(COUNT, MPI_Send_c(x, 1L << 62, MPI_INT, 0, 0, WORLD));
     FAILS(BUFFER, MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD));
     FAILS(BUFFER, MPI_Bsend(x, 1, MPI_INT, 0, 0, WORLD));
+    /* A message too long to leave unasked takes its room until it is received. */
+    static char message[100000], attached[sizeof message + MPI_BSEND_OVERHEAD];
+    MPI_Buffer_attach(attached, sizeof attached);
+    CHECK(MPI_Bsend(message, sizeof message, MPI_BYTE, me, 77, WORLD) == MPI_SUCCESS);
+    FAILS(BUFFER, MPI_Bsend(message, sizeof message, MPI_BYTE, me, 77, WORLD));
+    MPI_Recv(message, sizeof message, MPI_BYTE, me, 77, WORLD, IGNORE);
+    MPI_Buffer_detach(&(void *){ NULL }, &(int){ 0 });
     FAILS(BUFFER, MPI_Allreduce(x, x, 1, MPI_INT, MPI_SUM, WORLD));
     FAILS(TYPE, MPI_Send(x, 1, MPI_DATATYPE_NULL, 0, 0, WORLD));
     FAILS(TYPE, MPI_Send(x, 1, WORLD, 0, 0, WORLD));
